@@ -1,0 +1,28 @@
+"""Ask questions about the future of event sequences.
+
+Names are imported on first use, so that reading a log or explaining a query never loads torch.
+"""
+
+import importlib
+from typing import Any
+
+_HOMES = {
+    "Answer": "pptpp.engines",
+    "Engine": "pptpp.engines",
+    "Error": "pptpp.errors",
+    "Log": "pptpp.events",
+    "Model": "pptpp.protocol",
+    "ask": "pptpp.asking",
+    "read_log": "pptpp.events",
+}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'pptpp' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
