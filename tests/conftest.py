@@ -1,0 +1,12 @@
+import os
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of real logs; see docs/benchmarks.md for their public sources."""
+    if "PPTPP_DATA" not in os.environ:
+        pytest.skip("PPTPP_DATA does not name a folder of real logs")
+    return Path(os.environ["PPTPP_DATA"]).resolve()
