@@ -1,0 +1,38 @@
+"""Ask questions about the future of event sequences."""
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+from pptpp.errors import Error
+
+# Each is a module here, with a one-line docstring, `configure(parser)` and `run(args)`. They import
+# torch and pandas inside `run`, so that --help is instant.
+COMMANDS: tuple[str, ...] = ()
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command, and return the exit status."""
+    parser = argparse.ArgumentParser(prog="pptpp", description=__doc__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name in COMMANDS:
+        module = importlib.import_module(f"{__name__}.{name}")
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        module.configure(command)
+        command.set_defaults(run=module.run)
+    args = parser.parse_args(argv)
+    try:
+        args.run(args)
+    except Error as error:
+        print(error, file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return 130
+    except BrokenPipeError:
+        # The reader, such as `head`, has had enough; Python would complain again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    return 0

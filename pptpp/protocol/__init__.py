@@ -1,0 +1,45 @@
+"""What a model is: a Pyro program of three methods, and the handler that steps it.
+
+>>> import pyro, pyro.distributions as dist, torch
+>>> class Coin(Model):
+...     def __init__(self):
+...         super().__init__(marks=["heads", "tails"])
+...     def start(self, cases):
+...         return torch.zeros(len(cases))
+...     def emit(self, state):
+...         pyro.sample("mark", dist.Categorical(torch.tensor([0.25, 0.75])))
+...     def update(self, state, event):
+...         return state
+>>> coin = Coin()
+>>> emit(coin, coin.start(Cases(1)), rows=1).marks
+tensor([[0.2500, 0.7500]], dtype=torch.float64)
+"""
+
+from pptpp.protocol.gaps import Gap, gap_of
+from pptpp.protocol.mixture import LogNormalMixture
+from pptpp.protocol.model import Model
+from pptpp.protocol.priors import draw_priors, hold, priors
+from pptpp.protocol.records import Cases, Conventions, Event, Histories
+from pptpp.protocol.sites import Emission, Sites, emit, per_row, probe, running
+from pptpp.protocol.states import State
+
+__all__ = [
+    "Cases",
+    "Conventions",
+    "Emission",
+    "Event",
+    "Gap",
+    "Histories",
+    "LogNormalMixture",
+    "Model",
+    "Sites",
+    "State",
+    "draw_priors",
+    "emit",
+    "gap_of",
+    "hold",
+    "per_row",
+    "priors",
+    "probe",
+    "running",
+]

@@ -1,0 +1,162 @@
+"""Operations on the distribution of a gap: its survival function, and draws from a window."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import torch
+from pyro.distributions.torch_distribution import ExpandedDistribution, MaskedDistribution
+from torch import Tensor, distributions
+
+from pptpp.errors import Error
+from pptpp.protocol.families import EXPONENTIAL, FAMILIES, LOGNORMAL, Family, bisect
+from pptpp.protocol.mixture import LogNormalMixture
+
+FOREVER = 1e300
+
+
+class Gap(Protocol):
+    """A batch of gap distributions. Arguments and results are float64, one a row."""
+
+    def log_survival(self, gap: Tensor) -> Tensor:
+        """log P(next gap > `gap`), for 0 ≤ `gap` ≤ inf; differentiable in the parameters."""
+
+    def log_never(self, like: Tensor) -> Tensor | None:
+        """The log of the mass at infinity; None if there certainly is none."""
+
+    def draw(self, uniform: Tensor, low: Tensor | None, high: Tensor | None) -> Tensor:
+        """Map `uniform` to a gap drawn given `low` < gap ≤ `high`; None leaves a side open."""
+
+
+def gap_of(distribution: Any) -> Gap:
+    """The operations on the distribution at a model's "gap" site."""
+    while isinstance(distribution, ExpandedDistribution | MaskedDistribution):
+        distribution = distribution.base_dist
+    if isinstance(distribution, LogNormalMixture):
+        return _Mixture(LOGNORMAL, (distribution.loc, distribution.scale), distribution.logits)
+    if not hasattr(distribution, "log_survival"):
+        mixed = isinstance(distribution, distributions.MixtureSameFamily)
+        part = distribution.component_distribution if mixed else distribution
+        for kind, family in FAMILIES.items():
+            if isinstance(part, kind):
+                values = tuple(getattr(part, name) for name in family.parameters)
+                if not mixed:
+                    return _Mixture(family, tuple(value[..., None] for value in values), None)
+                choice = distribution.mixture_distribution
+                # Categorical clamps a probability of 0 when it works out its logits.
+                logits = choice.probs.log() if given_probs(choice) else choice.logits
+                return _Mixture(family, values, logits)
+    return _Generic(distribution)
+
+
+def given_probs(distribution: Any) -> bool:
+    """Whether a Bernoulli or Categorical was made from probabilities, whose zeros are exact."""
+    return "probs" in vars(distribution) and not distribution.probs.requires_grad
+
+
+def _between(uniform: Tensor, log_low: Tensor | float, log_high: Tensor | float) -> Tensor:
+    """The log survival that lies the share `uniform` of the way from `log_low` to `log_high`."""
+    drop = torch.as_tensor(log_high - log_low, dtype=uniform.dtype, device=uniform.device)
+    return log_low + (uniform * drop.expm1()).log1p()
+
+
+def _within(gap: Tensor, low: Tensor | None, high: Tensor | None) -> Tensor:
+    gap = gap.clamp(max=FOREVER)
+    gap = gap if high is None else gap.minimum(high)
+    return gap if low is None else gap.maximum(low)
+
+
+@dataclass(frozen=True)
+class _Mixture:
+    """One of `FAMILIES`, or a mixture of one; the parameters' last axis is the component."""
+
+    family: Family
+    parameters: tuple[Tensor, ...]
+    logits: Tensor | None
+
+    def _parts(self, gap: Tensor) -> Tensor:
+        inside = gap.clamp(1e-300, FOREVER)[..., None]
+        return self.family.log_survival(inside, *(value.double() for value in self.parameters))
+
+    def log_survival(self, gap: Tensor) -> Tensor:
+        parts = self._parts(gap)
+        if self.logits is None:
+            return parts[..., 0]
+        return (self.logits.double().log_softmax(-1) + parts).logsumexp(-1).clamp(max=0)
+
+    def log_never(self, like: Tensor) -> Tensor | None:
+        if self.family is EXPONENTIAL and (self.parameters[0] == 0).any():
+            return self.log_survival(torch.full_like(like, FOREVER))
+        return None
+
+    def draw(self, uniform: Tensor, low: Tensor | None, high: Tensor | None) -> Tensor:
+        log_low = 0.0 if low is None else self._parts(low)
+        log_high = -math.inf if high is None else self._parts(high)
+        values: list[Any] = [log_low, log_high, *self.parameters]
+        if self.logits is None:
+            values = [value[..., 0] if isinstance(value, Tensor) else value for value in values]
+        else:
+            logits = self.logits.double() + log_low
+            if high is not None:
+                logits = logits + (-torch.expm1(log_high - log_low)).nan_to_num(0).log()
+            chance = logits.softmax(-1).expand(len(uniform), -1)
+            total = chance.cumsum(-1)
+            pick = (total < uniform[:, None] * total[:, -1:]).sum(-1, keepdim=True)
+            # What is left of the uniform is uniform again, so one stratified number serves both.
+            left = (total.gather(1, pick) - uniform[:, None]) / chance.gather(1, pick)
+            uniform = (1 - left[:, 0]).clamp(1e-16, 1 - 1e-16)
+            values = [
+                value.expand_as(chance).gather(1, pick)[:, 0]
+                if isinstance(value, Tensor)
+                else value
+                for value in values
+            ]
+        target = _between(uniform, values[0], values[1])
+        gap = self.family.invert(target, *(value.double() for value in values[2:]))
+        return _within(gap, low, high)
+
+
+class _Generic:
+    """Any distribution with `log_survival` or `cdf`, inverted by bisection.
+
+    It may offer `invert_survival(log_survival)` as a faster way.
+    """
+
+    def __init__(self, distribution: Any) -> None:
+        self.distribution = distribution
+        support = getattr(distribution, "support", None)
+        self.lowest = getattr(support, "lower_bound", None)
+        self.highest = getattr(support, "upper_bound", None)
+
+    def log_survival(self, gap: Tensor) -> Tensor:
+        inside = gap.clamp(1e-30, 1e30)
+        for bound, limit in ((self.lowest, torch.maximum), (self.highest, torch.minimum)):
+            if bound is not None:
+                inside = limit(inside, torch.as_tensor(bound).to(inside))
+        if hasattr(self.distribution, "log_survival"):
+            value = self.distribution.log_survival(inside).double()
+        else:
+            try:
+                value = (-self.distribution.cdf(inside).double().clamp(0, 1)).log1p()
+            except (NotImplementedError, AttributeError) as missing:
+                raise Error(
+                    f'The distribution at the site "gap", {type(self.distribution).__name__}, has '
+                    "neither log_survival nor cdf. Give it one of them."
+                ) from missing
+        return torch.where(gap > 0, value, 0.0)
+
+    def log_never(self, like: Tensor) -> Tensor | None:
+        value = self.log_survival(torch.full_like(like, FOREVER))
+        # A float32 cdf can stop a rounding error short of 1, which is no mass at infinity.
+        value = torch.where(value > -15, value, -math.inf)
+        return value if value.isfinite().any() else None
+
+    def draw(self, uniform: Tensor, low: Tensor | None, high: Tensor | None) -> Tensor:
+        log_low = 0.0 if low is None else self.log_survival(low)
+        log_high = -math.inf if high is None else self.log_survival(high)
+        target = _between(uniform, log_low, log_high)
+        if hasattr(self.distribution, "invert_survival"):
+            return _within(self.distribution.invert_survival(target).double(), low, high)
+        gap = bisect(self.log_survival, target, math.log(1e30))
+        # Comparisons with NaN are all false, which would pass for a very short gap.
+        return _within(torch.where(self.log_survival(gap).isnan(), math.nan, gap), low, high)

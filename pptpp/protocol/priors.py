@@ -1,0 +1,42 @@
+"""A model's `PyroSample` attributes: one draw is held for a whole path."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from pyro.nn import PyroModule, PyroSample
+from torch import Tensor, nn
+
+
+def priors(model: nn.Module) -> dict[str, tuple[PyroModule, str]]:
+    """The site name of each `PyroSample`, with the module and attribute that hold it."""
+    found = {}
+    for path, module in model.named_modules():
+        if isinstance(module, PyroModule):
+            decorated = [
+                name
+                for owner in type(module).__mro__
+                for name, value in vars(owner).items()
+                if isinstance(value, PyroSample)
+            ]
+            for name in [*module._pyro_samples, *decorated]:
+                found[f"{path}.{name}" if path else name] = (module, name)
+    return found
+
+
+def draw_priors(model: PyroModule) -> dict[str, Tensor]:
+    """One joint draw of every `PyroSample`, through `pyro.sample`, so that handlers see it."""
+    with model._pyro_context:
+        return {site: getattr(module, name) for site, (module, name) in priors(model).items()}
+
+
+@contextmanager
+def hold(model: nn.Module, values: Mapping[str, Tensor]) -> Iterator[None]:
+    """Fix each `PyroSample` at its value; Pyro would redraw it at every direct method call."""
+    owners = priors(model)
+    for site, (module, name) in owners.items():
+        vars(module)[name] = values[site]
+    try:
+        yield
+    finally:
+        for module, name in owners.values():
+            del vars(module)[name]

@@ -1,0 +1,28 @@
+"""Rows of a state: a tensor, or a tuple, list or dict of states, batch first."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from torch import Tensor
+
+from pptpp.errors import Error
+
+State: TypeAlias = Any
+
+
+def map_states(function: Callable[..., Tensor], *states: State) -> State:
+    """Apply `function` to matching tensors of `states`, keeping their structure."""
+    first = states[0]
+    if isinstance(first, Tensor):
+        return function(*states)
+    if isinstance(first, dict):
+        return {key: map_states(function, *(state[key] for state in states)) for key in first}
+    if isinstance(first, tuple | list):
+        parts: Sequence[State] = [map_states(function, *part) for part in zip(*states, strict=True)]
+        return type(first)(*parts) if hasattr(first, "_fields") else type(first)(parts)
+    if first is None:
+        return None
+    raise Error(
+        f"The model's state holds a {type(first).__name__}. A state is a tensor, or a tuple or "
+        "dict of tensors, batch first; for anything else, write the model's select and join."
+    )

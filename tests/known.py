@@ -1,0 +1,95 @@
+"""Three small models with known answers, written as a user would write them."""
+
+import json
+
+import pyro
+import pyro.distributions as dist
+import torch
+
+import pptpp
+
+NONE = 5  # the state before any event
+
+
+class Known(pptpp.Model):
+    """Holds its tables as buffers, and counts the rows that `emit` and `update` see."""
+
+    def __init__(self, tables, unit=None):
+        super().__init__(marks=list("abcde"), unit=unit)
+        for name, table in tables.items():
+            self.register_buffer(name, torch.as_tensor(table))
+        self.emitted = self.updated = 0
+
+    def start(self, cases):
+        return torch.full((len(cases),), NONE, device=cases.device)
+
+    def update(self, state, event):
+        self.updated += len(event.mark)
+        return event.mark
+
+
+class Chain(Known):
+    def start(self, cases):
+        return super().start(cases), super().start(cases)
+
+    def emit(self, state):
+        self.emitted += len(state[0])
+        pyro.sample("mark", dist.Categorical(self.probs[state]))
+
+    def update(self, state, event):
+        return state[1], super().update(state, event)
+
+
+class Desk(Known):
+    def emit(self, state):
+        self.emitted += len(state)
+        pyro.sample("end", dist.Bernoulli(self.end[state]))
+        pyro.sample("gap", dist.Exponential(self.rate[state]))
+        pyro.sample("mark", dist.Categorical(self.probs[state]))
+
+
+class Clinic(Known):
+    def emit(self, state):
+        self.emitted += len(state)
+        pyro.sample("end", dist.Bernoulli(self.end[state]))
+        parts = dist.LogNormal(self.loc[state], self.scale[state])
+        mixture = dist.MixtureSameFamily(dist.Categorical(self.weights[state]), parts)
+        gap = pyro.sample("gap", mixture)
+        logits = self.bias[state] + self.slope * gap.log()[:, None]
+        pyro.sample("mark", dist.Categorical(logits=logits))
+
+
+def random_chain(seed=0):
+    """A second-order chain whose last mark, e, is rare."""
+    weights = torch.rand(6, 6, 5, generator=torch.Generator().manual_seed(seed)) + 0.1
+    weights[..., 4] *= 0.1
+    return Chain({"probs": weights / weights.sum(-1, keepdim=True)})
+
+
+def random_desk(seed=0):
+    """A Markov chain in continuous time, in hours, whose cases end."""
+    generator = torch.Generator().manual_seed(seed)
+    weights = torch.rand(6, 5, generator=generator) + 0.1
+    end = 0.15 + 0.2 * torch.rand(6, generator=generator)
+    end[NONE] = 0
+    rate = 0.5 + 1.5 * torch.rand(6, generator=generator)
+    return Desk({"end": end, "rate": rate, "probs": weights / weights.sum(-1, keepdim=True)}, "h")
+
+
+def oracles(data):
+    """The models and the lines of known answers in the folder beside the real logs."""
+    folder = data.parent / "oracles"
+    tables = json.loads((folder / "models.json").read_text())
+    models = {
+        "chain": Chain(tables["chain"]),
+        "desk": Desk(tables["desk"], "h"),
+        "clinic": Clinic(tables["clinic"], "h"),
+    }
+    lines = (folder / "answers.jsonl").read_text(encoding="utf-8").splitlines()
+    return models, [json.loads(line) for line in lines]
+
+
+def ask_line(models, line, **options):
+    history = [event if isinstance(event, str) else tuple(event) for event in line["history"]]
+    where = {"now": line.get("now"), "scope": line.get("scope")}
+    return pptpp.ask(models[line["model"]], line["query"], history, **where, **options)
