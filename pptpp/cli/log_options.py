@@ -1,0 +1,61 @@
+"""The options of every command that reads a log. Importing this loads no pandas."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from typing import TYPE_CHECKING, Any
+
+from pptpp.units import SECONDS
+
+if TYPE_CHECKING:
+    from pptpp.events import Log
+
+_PREFIX = "log_"
+
+
+def add_log_options(parser: argparse.ArgumentParser) -> None:
+    """Add a flag for each keyword of `read_log`."""
+    group = parser.add_argument_group("reading the log")
+
+    def add(flag: str, keyword: str, text: str, **settings: Any) -> None:
+        group.add_argument(flag, dest=_PREFIX + keyword, default=None, help=text, **settings)
+
+    for role, without in (
+        ("case", "the log is one long stream"),
+        ("time", "read the marks alone, in the file's order"),
+        ("mark", "all events are of one kind"),
+    ):
+        add(f"--{role}-column", role, f"the column that holds the {role}", metavar="NAME")
+        add(f"--no-{role}", role, without, action="store_false")
+    add("--time-format", "time_format", 'as "%%d/%%m/%%Y", or epoch, or number', metavar="FORMAT")
+    add("--decimal", "decimal", "the decimal sign: . or ,", choices=[".", ","], metavar="SIGN")
+    add("--unit", "unit", "the unit of times that are plain numbers", choices=list(SECONDS))
+    add("--start", "start", "when every case starts, if not at its first event", metavar="TIME")
+    add("--until", "until", 'when watching stopped, or "last"', metavar="TIME")
+    for flag, keyword, text, metavar in (
+        ("--closing", "closing", "marks that finish a case", "MARK"),
+        ("--attributes", "attributes", "columns that describe a case at its start", "NAME"),
+    ):
+        add(flag, keyword, text, action="extend", nargs="+", metavar=metavar)
+    add("--bins", "bins", "cut a numeric mark at these edges", type=float, nargs="+", metavar="X")
+    add("--pool", "pool", "make one mark of those seen fewer than N times", type=int, metavar="N")
+    add("--lifecycle", "lifecycle", 'a transition to keep, or "join"', metavar="TRANSITION")
+    add("--sheet", "sheet", "the sheet of a workbook", metavar="NAME")
+    add("--drop-bad-rows", "drop_bad_rows", "leave out rows that lack a value", action="store_true")
+
+
+def read_log_from(path: str | os.PathLike[str], args: argparse.Namespace, **defaults: Any) -> Log:
+    """Read a log as the flags say; `defaults` are keywords of `read_log` for flags not given."""
+    from pptpp.events import read_log
+
+    given = {
+        name.removeprefix(_PREFIX): value
+        for name, value in vars(args).items()
+        if name.startswith(_PREFIX) and value is not None
+    }
+    log = read_log(path, **defaults | given)
+    if log.dropped:
+        print(f"{os.fspath(path)}: bad rows left out: {log.dropped:,}.", file=sys.stderr)
+    return log

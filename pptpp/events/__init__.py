@@ -1,0 +1,14 @@
+"""Event logs: read them as their users have them, check them, and split them.
+
+>>> log = read_log([[(0, "open"), (2.5, "close")], [(1, "open")]], unit="h")
+>>> log
+<Log: 2 cases, 3 events, 2 marks, time in h>
+>>> log.gaps
+array([0. , 2.5, 0. ])
+"""
+
+from pptpp.events.history import history_log
+from pptpp.events.log import Log
+from pptpp.events.reading import read_log
+
+__all__ = ["Log", "history_log", "read_log"]

@@ -1,0 +1,100 @@
+"""Between a log's own clock and time since a case's start.
+
+Dates are whole microseconds, and they are subtracted before they become floats. Events and
+moments such as `now` go through the same arithmetic, so that equal times stay equal.
+"""
+
+from __future__ import annotations
+
+from datetime import timezone
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from pptpp.errors import Error, quoted
+from pptpp.events.spellings import DATE_DIRECTIVES
+from pptpp.events.table import BadValue, to_arrow
+from pptpp.events.times import EPOCHS, Times, read_times
+from pptpp.units import SECONDS
+
+if TYPE_CHECKING:
+    from pptpp.events.log import Log
+
+
+def ticks_in(unit: str | None) -> float:
+    """Microseconds in one `unit` of a dated log."""
+    return SECONDS[unit or "h"] * 1e6
+
+
+def since(moment: Any, origin: np.ndarray, unit: str | None) -> np.ndarray:
+    """`moment - origin` as float64 in `unit`."""
+    span = moment - origin
+    if span.dtype.kind != "m":
+        return span
+    return span.astype("m8[us]", copy=False).view(np.int64) / ticks_in(unit)
+
+
+def at(log: Log, case: np.ndarray, time: np.ndarray) -> np.ndarray:
+    """The clock times that lie `time` after the starts of the cases `case`."""
+    if not log.dated:
+        return log.origin[case] + time
+    ticks = np.rint(time * ticks_in(log.unit)).astype(np.int64)
+    return log.origin[case].astype("M8[us]", copy=False) + ticks.view("m8[us]")
+
+
+def shown(log: Log, values: np.ndarray) -> Any:
+    """Clock times as the user wrote them; in UTC if cases have different offsets."""
+    if log.epoch:
+        ticks = values.view(np.int64)
+        return ticks * 1000 if log.epoch == "ns" else ticks / EPOCHS[log.epoch]
+    if log.utc_offset is None:
+        return values
+    offsets = np.unique(log.utc_offset).astype("m8[us]")
+    zone = timezone(offsets[0].item()) if len(offsets) == 1 else "UTC"
+    return pd.DatetimeIndex(values).tz_localize("UTC").tz_convert(zone)
+
+
+def moments(log: Log, given: Any, what: str) -> np.ndarray:
+    """Times that a user gave as `what`, on the clock of `log`."""
+    spelling = log.provenance.time_format if log.provenance else None
+    zoned = log.utc_offset is not None
+    return read_moments(given, what, log.dated, zoned, log.epoch, spelling).values
+
+
+def read_moments(
+    given: Any, what: str, dated: bool, zoned: bool, epoch: str | None, spelling: str | None
+) -> Times:
+    """Read times that must be comparable with those of a log, in its spelling or any clear one."""
+    column = to_arrow(given)
+    preferred = spelling if spelling and DATE_DIRECTIVES.search(spelling) else None
+    try:
+        times = read_times(column, None if dated else "number", preferred=preferred)
+        if times.missing.any():
+            raise BadValue(int(times.missing.argmax()), "it is not a time.")
+    except BadValue as bad:
+        kind = "dates" if dated else "plain numbers"
+        raise Error(f"{what}: {bad.problem} The log's times are {kind}.") from None
+    example = quoted(str(column[0].as_py()))
+    if times.dated != dated or (times.epoch and not zoned):
+        if dated:
+            raise Error(f"{what} is the number {example}, but the log's times are dates.")
+        raise Error(f"{what} is the date {example}, but the log's times are plain numbers.")
+    if zoned and times.utc_offset is None:
+        kind = "count from 1970 in UTC" if epoch else "have one"
+        raise Error(
+            f"{what} is {example}, which has no UTC offset, but the log's times {kind}. "
+            "Add an offset, as in 2025-03-04T10:00+01:00, or Z for UTC."
+        )
+    if not zoned and times.utc_offset is not None:
+        raise Error(
+            f"{what} is {example}, which has a UTC offset, but the log's times have none. "
+            "Give it as the log's own clock would show it, without the offset."
+        )
+    return times
+
+
+def written(log: Log, moment: Any) -> str:
+    """One clock time for a message, in a form that can be given back as `now` or `until`."""
+    value = shown(log, np.array([moment]))[0]
+    return str(pd.Timestamp(value)) if log.dated and not log.epoch else f"{value:.16g}"

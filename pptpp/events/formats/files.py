@@ -1,0 +1,64 @@
+"""The bytes and the text of a file that may be compressed."""
+
+import bz2
+import gzip
+import lzma
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import charset_normalizer
+
+from pptpp.errors import Error
+from pptpp.events import limits
+
+_OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+
+
+def suffix(path: Path) -> str:
+    """The suffix that names the format, in lower case: ".csv" for LOG.CSV.gz."""
+    last = path.suffix.lower()
+    return Path(path.stem).suffix.lower() if last in _OPENERS else last
+
+
+def check_size(size: int) -> None:
+    """Refuse more bytes than the limit."""
+    if size > limits.MAX_BYTES:
+        raise Error(
+            f"it holds more than the limit of {limits.MAX_BYTES / 2**30:g} GiB. "
+            "Split it by case into several files."
+        )
+
+
+def blocks(path: Path) -> Iterator[bytes]:
+    """The file's content in pieces. One that is cut short or damaged is an error."""
+    opener = _OPENERS.get(path.suffix.lower())
+    try:
+        check_size(stored := path.stat().st_size)
+        with (opener or open)(path, "rb") as file:
+            size = 0
+            while block := file.read(2**24 if opener else max(stored, 2**24)):
+                check_size(size := size + len(block))
+                yield block
+    except (EOFError, zlib.error, lzma.LZMAError, OSError) as fault:
+        if isinstance(fault, OSError) and fault.errno:
+            raise Error(f"cannot read the file: {fault.strerror}.") from None
+        raise Error(f"the compressed file is cut short or damaged ({fault}).") from None
+
+
+def content(path: Path) -> bytes:
+    """The whole of the file, decompressed."""
+    return b"".join(blocks(path))
+
+
+def utf8(path: Path) -> bytes:
+    """The file's text in UTF-8, without a byte order mark."""
+    data = content(path)
+    if data.isascii() and b"\0" not in data[:100]:
+        return data
+    encodings = ["utf_8", "utf_16", "utf_16_le", "cp1252"]
+    match = charset_normalizer.from_bytes(data, cp_isolation=encodings, threshold=1.0).best()
+    if match is None:
+        raise Error("it is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
+    return str(match).encode()

@@ -1,0 +1,296 @@
+"""The log: the events of many cases, held as columns."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from pptpp.errors import Error, quoted, suggestion
+from pptpp.events import clock, ties
+from pptpp.events.table import as_text, to_arrow
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """What `read_log` understood of its source, for `inspect` to show."""
+
+    source: str
+    columns: Mapping[str, str | None]
+    time_format: str | None
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Log:
+    """Cases of timed, marked events. Case `i` owns the events `offsets[i]:offsets[i + 1]`.
+
+    Attributes:
+        ids: each case's id as text, [cases].
+        offsets: int64 [cases + 1].
+        mark: each event's index into `marks`, [events].
+        marks: the names of the marks, sorted.
+        time: float64 [events], in `unit` from the case's start; None for marks alone.
+        unit: the unit of `time`; None for plain numbers.
+        origin: the clock time of each case's time 0: datetime64[us] for dates, else float64.
+        utc_offset: timedelta64 [cases] if times carried offsets; `origin` is then in UTC.
+        epoch: the unit ("s", "ms", "us", "ns") if dates were written as numbers since 1970.
+        opens_with_event: whether a case's first event is its start, so that its gap is not scored.
+        finished: bool [cases], whether the case is known to have no further event.
+        watched: float64 [cases], the time from its start up to which each case was watched.
+        until: the clock time at which watching stopped, "last", or None.
+        closing: the marks that finish a case.
+        can_end: whether a model of this log should have endings.
+        attributes: per case, float64 with NaN for numbers, and text with None for categories.
+        pooled: the rare marks that were replaced by the mark `POOL`.
+        dropped: how many bad rows were left out on request.
+    """
+
+    POOL = "(other)"
+
+    ids: np.ndarray
+    offsets: np.ndarray
+    mark: np.ndarray
+    marks: tuple[str, ...]
+    time: np.ndarray | None
+    unit: str | None
+    origin: np.ndarray
+    finished: np.ndarray
+    watched: np.ndarray
+    utc_offset: np.ndarray | None = None
+    epoch: str | None = None
+    opens_with_event: bool = True
+    until: Any = None
+    closing: tuple[str, ...] = ()
+    can_end: bool = True
+    attributes: dict[str, np.ndarray] = field(default_factory=dict)
+    pooled: tuple[str, ...] = ()
+    dropped: int = 0
+    provenance: Provenance | None = None
+
+    @classmethod
+    def from_arrays(
+        cls,
+        lengths: ArrayLike,
+        mark: ArrayLike,
+        marks: Sequence[str],
+        time: ArrayLike | None = None,
+        **fields: Any,
+    ) -> Log:
+        """A log of events that are in order already, case after case, `lengths[i]` in case `i`.
+
+        `marks` may come in any order. `fields` are other fields of the log. By default cases are
+        numbered from 0, start at 0, are finished, and were watched up to their last event.
+
+        >>> Log.from_arrays([2, 1], [0, 1, 0], ["open", "close"], [0.0, 3.0, 0.0]).watched
+        array([3., 0.])
+        """
+        offsets = np.concatenate([[0], np.cumsum(np.asarray(lengths, dtype=np.int64))])
+        cases = len(offsets) - 1
+        times = None if time is None else np.asarray(time, dtype=np.float64)
+        names, rank = np.unique(np.array(marks, dtype=object), return_inverse=True)
+        ids = fields.pop("ids") if "ids" in fields else [str(i) for i in range(cases)]
+        defaults = {
+            "unit": None,
+            "origin": np.zeros(cases),
+            "finished": np.full(cases, fields.get("can_end", True)),
+            "watched": _last(times, offsets),
+        }
+        index = np.asarray(mark)
+        return cls(
+            ids=np.asarray(ids, dtype=object),
+            offsets=offsets,
+            mark=rank[index] if index.size else np.zeros(0, dtype=np.int64),
+            marks=tuple(names),
+            time=times,
+            **defaults | fields,
+        )
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @property
+    def lengths(self) -> np.ndarray:
+        """The number of events in each case."""
+        return np.diff(self.offsets)
+
+    @property
+    def case(self) -> np.ndarray:
+        """The index of each event's case, [events]."""
+        return np.repeat(np.arange(len(self)), self.lengths)
+
+    @property
+    def dated(self) -> bool:
+        """Whether times are on the calendar."""
+        return self.origin.dtype.kind == "M"
+
+    @property
+    def local_origin(self) -> np.ndarray:
+        """`origin` as the wall clock showed it, from which hour of day and weekday follow."""
+        return self.origin if self.utc_offset is None else self.origin + self.utc_offset
+
+    @property
+    def last(self) -> np.ndarray:
+        """The time of each case's last event; 0 for an empty case, or without time."""
+        return _last(self.time, self.offsets)
+
+    @property
+    def closed(self) -> np.ndarray:
+        """Whether each case has had a closing mark."""
+        closes = np.array([name in self.closing for name in self.marks], dtype=bool)
+        return self._count(closes[self.mark]) > 0
+
+    @cached_property
+    def gaps(self) -> np.ndarray:
+        """The time before each event, since the last event or the case's start; 0 for a tie."""
+        return ties.gaps(self)
+
+    @cached_property
+    def resolution(self) -> float:
+        """The clock's tick in `unit` if the log has ties, else 0."""
+        return ties.resolution(self)
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row per event: `case`, `time` (on the log's own clock), `mark`, and any attributes."""
+        case = self.case
+        columns: dict[str, Any] = {"case": self.ids[case]}
+        if self.time is not None:
+            columns["time"] = clock.shown(self, clock.at(self, case, self.time))
+        columns["mark"] = np.array(self.marks, dtype=object)[self.mark]
+        extra = {name: values[case] for name, values in self.attributes.items()}
+        return pd.DataFrame(columns | {k: v for k, v in extra.items() if k not in columns})
+
+    def take(self, indices: ArrayLike) -> Log:
+        """The cases at these positions, or where a boolean mask is true. `marks` stays whole."""
+        wanted = np.atleast_1d(indices)
+        cases = np.flatnonzero(wanted) if wanted.dtype == bool else wanted.astype(np.int64)
+        cases = np.where(cases < 0, cases + len(self), cases)
+        first = self.offsets[cases]
+        lengths = self.offsets[cases + 1] - first
+        offsets = np.concatenate([[0], np.cumsum(lengths)])
+        events = np.arange(offsets[-1]) + np.repeat(first - offsets[:-1], lengths)
+        return replace(
+            self,
+            ids=self.ids[cases],
+            offsets=offsets,
+            mark=self.mark[events],
+            time=None if self.time is None else self.time[events],
+            origin=self.origin[cases],
+            utc_offset=None if self.utc_offset is None else self.utc_offset[cases],
+            finished=self.finished[cases],
+            watched=self.watched[cases],
+            attributes={name: values[cases] for name, values in self.attributes.items()},
+        )
+
+    def select(self, ids: str | Iterable[Any]) -> Log:
+        """The cases with these ids, in this order."""
+        many = isinstance(ids, Iterable) and not isinstance(ids, str)
+        wanted = [str(name) for name in (ids if many else [ids])]
+        found = pd.Index(self.ids).get_indexer(wanted)
+        if (found < 0).any():
+            name = wanted[found.argmin()]
+            raise Error(f"The log has no case {quoted(name)}.{suggestion(name, self.ids[:10_000])}")
+        return self.take(found)
+
+    def elapsed(self, now: Any = None) -> np.ndarray:
+        """The time from each case's start to `now`, in `unit`; negative if the case starts later.
+
+        `now` is a time on the log's clock, or a Series of them by case id, which gives NaN for a
+        case that it lacks. None means the log's `until`, or else its latest time.
+        """
+        if self.time is None:
+            if now is not None:
+                raise Error("This log has no times, so it cannot be cut at a time `now`.")
+            return np.zeros(len(self))
+        if now is None:
+            if self.until is not None and not isinstance(self.until, str):
+                return clock.since(self.until, self.origin, self.unit)
+            if not len(self):
+                return np.zeros(0)
+            latest = clock.at(self, np.arange(len(self)), self.last).max()
+            # Adding and then subtracting an origin may round to just before the last event.
+            return np.maximum(clock.since(latest, self.origin, self.unit), self.last)
+        if not isinstance(now, pd.Series | Mapping):
+            return clock.since(clock.moments(self, [now], "now")[0], self.origin, self.unit)
+        given = pd.Series(now).dropna()
+        index = pd.Index(as_text(to_arrow(given.index)).to_pylist())
+        if index.has_duplicates:
+            raise Error(f"now gives two times for case {quoted(index[index.duplicated()][0])}.")
+        row = index.get_indexer(self.ids)
+        known = row >= 0
+        elapsed = np.full(len(self), np.nan)
+        if known.any():
+            moments = clock.moments(self, given, "now")[row[known]]
+            elapsed[known] = clock.since(moments, self.origin[known], self.unit)
+        return elapsed
+
+    def cut(self, elapsed: ArrayLike) -> Log:
+        """What was known of each case `elapsed` after its start, an event at that moment included.
+
+        A case is finished only if it had had a closing mark by then. One whose `elapsed` is
+        negative or NaN stays in the log, with no events.
+        """
+        moment = np.broadcast_to(np.asarray(elapsed, dtype=np.float64), len(self))
+        times = np.zeros(len(self.mark)) if self.time is None else self.time
+        kept = times <= np.repeat(moment, self.lengths)
+        past = replace(
+            self,
+            offsets=np.concatenate([[0], np.cumsum(self._count(kept))]),
+            mark=self.mark[kept],
+            time=None if self.time is None else self.time[kept],
+            until=None,
+        )
+        closed = past.closed
+        watched = np.where(closed, past.last, np.fmax(moment, 0.0))
+        return replace(past, finished=closed, watched=watched)
+
+    def split(self, fractions: Sequence[float] = (0.8, 0.2), seed: int = 0) -> tuple[Log, ...]:
+        """Deal whole cases at random into parts of these shares, none of them empty."""
+        from pptpp.events.splits import by_case
+
+        return by_case(self, fractions, seed)
+
+    def split_at(self, moment: Any) -> tuple[Log, Log]:
+        """The log as an export at `moment` would have shown it, and the cases that start later."""
+        from pptpp.events.splits import by_time
+
+        return by_time(self, moment)
+
+    def windows(self, events: int) -> Log:
+        """Cut long cases into consecutive windows of `events` events, each a case of its own."""
+        from pptpp.events.splits import windows
+
+        return windows(self, events)
+
+    def _count(self, flags: np.ndarray) -> np.ndarray:
+        return np.diff(np.searchsorted(np.flatnonzero(flags), self.offsets))
+
+    def __repr__(self) -> str:
+        sizes = {"case": len(self), "event": len(self.mark), "mark": len(self.marks)}
+        parts = [f"{n:,} {noun}{'s' * (n != 1)}" for noun, n in sizes.items()]
+        parts.append("no time" if self.time is None else f"time in {self.unit or 'plain numbers'}")
+        if self.can_end and not self.finished.all():
+            parts.append(f"{(~self.finished).sum():,} not known to be finished")
+        if self.dropped:
+            parts.append(f"{self.dropped:,} bad row{'s' * (self.dropped != 1)} dropped")
+        return f"<Log: {', '.join(parts)}>"
+
+    def _repr_html_(self) -> str:
+        head = self.take(np.arange(min(len(self), 8))).to_frame().head(8)
+        # The classes keep a notebook from typesetting a mark such as $x$.
+        table = head.to_html(index=False, border=0, classes="tex2jax_ignore mathjax_ignore")
+        return f"<p><b>{html.escape(repr(self)[1:-1])}</b></p>{table}"
+
+
+def _last(time: np.ndarray | None, offsets: np.ndarray) -> np.ndarray:
+    last = np.zeros(len(offsets) - 1)
+    if time is not None:
+        filled = np.diff(offsets) > 0
+        last[filled] = time[offsets[1:][filled] - 1]
+    return last

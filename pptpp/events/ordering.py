@@ -1,0 +1,56 @@
+"""Rows in any order become cases in order of id, each with its events in order of time."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+
+def sort_ids(ids: pa.Array) -> np.ndarray:
+    """The order of ids: shorter first, so that 2 comes before 10, and then as text."""
+    keys = pa.table({"length": pc.binary_length(ids), "id": ids})
+    return pc.sort_indices(keys, [("length", "ascending"), ("id", "ascending")]).to_numpy()
+
+
+def sort_events(case: np.ndarray, time: np.ndarray | None) -> tuple[np.ndarray | slice, bool]:
+    """The order of rows by case and time, and whether the file ran newest first.
+
+    Equal times keep the file's order, or its reverse if the file ran newest first.
+
+    >>> sort_events(np.array([0, 0, 0]), np.array([2.0, 1.0, 1.0]))
+    (array([2, 1, 0]), True)
+    """
+    order = _by_case(case)
+    if time is None:
+        return order, False
+    time = time.view(np.int64) if time.dtype.kind == "M" else time
+    grouped, ordered = case[order], time[order]
+    within = grouped[1:] == grouped[:-1]
+    rises, falls = _steps(ordered, within)
+    newest_first = falls > rises
+    if not rises and not falls:
+        # Every case is one long tie, so only the order of the cases shows the file's direction.
+        up, down = _steps(time, True)
+        newest_first = down > 1 and not up
+    if newest_first:
+        order = len(case) - 1 - np.arange(len(case))[_by_case(case[::-1])]
+        ordered = time[order]
+    if rises if newest_first else falls:
+        order = np.arange(len(case))[order][np.lexsort((ordered, grouped))]
+    return order, newest_first
+
+
+def _steps(time: np.ndarray, counted: np.ndarray | bool) -> tuple[int, int]:
+    rises = np.count_nonzero((time[1:] > time[:-1]) & counted)
+    return int(rises), int(np.count_nonzero((time[1:] < time[:-1]) & counted))
+
+
+def _by_case(case: np.ndarray) -> np.ndarray | slice:
+    if (case[1:] >= case[:-1]).all():
+        return slice(None)
+    # Sorting the case and the row as one integer is stable, and several times faster than argsort.
+    keys = case.astype(np.int64)
+    keys <<= 32
+    keys |= np.arange(len(case), dtype=np.uint32)
+    keys.sort()
+    keys &= 0xFFFFFFFF
+    return keys

@@ -1,0 +1,188 @@
+"""The rows of a table as checked events: a case, a time and a mark for each."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pptpp.errors import Error, quoted, suggestion
+from pptpp.events import limits
+from pptpp.events.columns import Columns
+from pptpp.events.marks import bin_numbers
+from pptpp.events.numerals import read_numbers
+from pptpp.events.table import BadValue, Table, encode, flags, trimmed
+from pptpp.events.times import Times, read_times
+
+_LIFECYCLES = ("lifecycle:transition", "lifecycle", "transition")
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Events in the source's order. `case` indexes `ids`, and `mark` indexes `marks`.
+
+    `others` holds further columns whole; `source_rows` gives each event's row in them, and is
+    None if no row was left out.
+    """
+
+    case: np.ndarray
+    ids: pa.Array
+    mark: np.ndarray
+    marks: list[str]
+    times: Times | None
+    others: pa.Table
+    source_rows: np.ndarray | None = None
+    dropped: int = 0
+    notes: tuple[str, ...] = ()
+
+
+@contextmanager
+def located(source: str, table: Table | None = None, column: str = "") -> Iterator[None]:
+    """Begin any error inside with its place: the source, and the row and column of a bad value."""
+    try:
+        yield
+    except Error as fault:
+        if table and isinstance(fault, BadValue):
+            source += f", {table.place(fault.row)}, column {quoted(column)}"
+        raise Error(f"{source}: {fault}") from None
+
+
+def read_rows(
+    table: Table,
+    source: str,
+    columns: Columns,
+    *,
+    others: list[str],
+    time_options: dict[str, Any],
+    decimal: str | None,
+    bins: Sequence[float] | None,
+    lifecycle: str | None,
+    lenient: bool,
+) -> Rows:
+    """Read the chosen columns. Empty rows are skipped; a bad one is an error unless `lenient`."""
+    with located(source):
+        stage = _lifecycle_column(table) if lifecycle else None
+        if bins is not None and columns.mark is None:
+            raise Error("bins needs a column of numbers. Name it with mark= (--mark-column).")
+        names = list(dict.fromkeys([*columns.names, *others, *filter(None, [stage])]))
+        data = table.load(names or table.head.column_names[:1])
+    case = mark = np.zeros(data.num_rows, dtype=np.int32)
+    ids, marks, times = pa.array(["0"]), ["event"], None
+    missing: dict[tuple[str, str], np.ndarray] = {}
+    if columns.case is not None:
+        with located(source, table, columns.case):
+            case, ids = encode(data[columns.case])
+        missing["case", columns.case] = case < 0
+    if columns.time:
+        with located(source, table, columns.time[0]):
+            written = _joined([data[name] for name in columns.time])
+            times = read_times(written, decimal=decimal, lenient=lenient, **time_options)
+        missing["time", columns.time[-1]] = times.missing
+    if columns.mark is not None:
+        with located(source, table, columns.mark):
+            mark, marks = _marks(data[columns.mark], bins, decimal, table.verbatim)
+        missing["mark", columns.mark] = mark < 0
+    wanted = np.ones(data.num_rows, dtype=bool)
+    notes = []
+    if lifecycle and stage:
+        with located(source):
+            mark, marks, wanted = _staged(mark, marks, data[stage], lifecycle)
+        if not wanted.all():
+            notes.append(f"{(~wanted).sum():,} rows of other lifecycle transitions were left out.")
+    bad = np.logical_or.reduce([*missing.values(), np.zeros_like(wanted)]) & wanted
+    rows = Rows(case, ids, mark, marks, times, data.select(others), notes=tuple(notes))
+    if not bad.any():
+        return _subset(rows, wanted)
+    faulty = np.flatnonzero(bad)
+    # With only one or two chosen columns, the others must show that the whole row is empty.
+    shown = data if len(columns.names) > 2 else table.load(table.head.column_names)
+    faulty = faulty[~_empty(shown.take(faulty))]
+    if len(faulty) and not lenient:
+        role, name = next(key for key, gone in missing.items() if gone[faulty[0]])
+        more = f" (and {len(faulty) - 1:,} more rows lack a value)" if len(faulty) > 1 else ""
+        raise Error(
+            f"{source}, {table.place(int(faulty[0]))}: there is no {role} in column "
+            f"{quoted(name)}{more}. Fill it in, or leave such rows out with drop_bad_rows=True "
+            "(--drop-bad-rows)."
+        )
+    return _subset(replace(rows, dropped=len(faulty)), wanted & ~bad)
+
+
+def _joined(parts: list[pa.ChunkedArray]) -> pa.ChunkedArray:
+    if len(parts) == 1:
+        return parts[0]
+    day, *rest = (trimmed(part).cast(pa.string()) for part in parts)
+    day = pc.replace_substring_regex(day, r"[T ]00:00:00(\.0+)?$", "")
+    return pc.binary_join_element_wise(day, *rest, " ")
+
+
+def _marks(
+    column: pa.ChunkedArray, bins: Sequence[float] | None, decimal: str | None, verbatim: bool
+) -> tuple[np.ndarray, list[str]]:
+    if bins is not None:
+        return bin_numbers(read_numbers(column, decimal), bins)
+    mark, names = encode(column, verbatim)
+    if len(names) > limits.MAX_MARKS:
+        raise Error(
+            f"the mark column has {len(names):,} different values, and the limit is "
+            f"{limits.MAX_MARKS:,}. Name another with mark= (--mark-column), or cut numbers into "
+            "marks with bins= (--bins)."
+        )
+    return mark, names.to_pylist()
+
+
+def _lifecycle_column(table: Table) -> str:
+    by_folded = {name.casefold(): name for name in table.head.column_names}
+    for name in _LIFECYCLES:
+        if name in by_folded:
+            return by_folded[name]
+    raise Error(f"lifecycle needs a column named {' or '.join(_LIFECYCLES)}, and there is none.")
+
+
+def _staged(
+    mark: np.ndarray, marks: list[str], column: pa.ChunkedArray, lifecycle: str
+) -> tuple[np.ndarray, list[str], np.ndarray]:
+    """Marks and the rows to keep under a choice of lifecycle. No transition means "complete"."""
+    stage, texts = encode(pc.utf8_lower(trimmed(column)).fill_null("complete"))
+    stages, choice = texts.to_pylist(), str(lifecycle).lower()
+    if choice == "join":
+        joined = [f"{name}+{transition}" for name in marks for transition in stages]
+        return mark * len(stages) + stage, joined, np.ones(len(mark), dtype=bool)
+    if choice not in stages:
+        raise Error(
+            f"no event has the lifecycle transition {quoted(choice)}.{suggestion(choice, stages)} "
+            f'Choose one of {", ".join(map(quoted, sorted(stages)[:20]))}, or "join".'
+        )
+    return mark, marks, stage == stages.index(choice)
+
+
+def _empty(rows: pa.Table) -> np.ndarray:
+    plain = [column for column in rows.columns if not pa.types.is_nested(column.type)]
+    return np.logical_and.reduce([flags(trimmed(column).is_null()) for column in plain])
+
+
+def _subset(rows: Rows, kept: np.ndarray) -> Rows:
+    """The rows that are `kept`, with only the ids and marks that they use."""
+    if not kept.all():
+        times = rows.times
+        if times is not None:
+            offset = None if times.utc_offset is None else times.utc_offset[kept]
+            times = replace(times, values=times.values[kept], utc_offset=offset)
+        source_rows = np.flatnonzero(kept)
+        rows = replace(
+            rows, case=rows.case[kept], mark=rows.mark[kept], times=times, source_rows=source_rows
+        )
+    case, ids = _used(rows.case, len(rows.ids))
+    mark, marks = _used(rows.mark, len(rows.marks))
+    names = [rows.marks[index] for index in marks]
+    return replace(rows, case=case, ids=rows.ids.take(ids), mark=mark, marks=names)
+
+
+def _used(codes: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    used = np.zeros(count, dtype=bool)
+    used[codes] = True
+    renumbered = codes if used.all() else (np.cumsum(used, dtype=np.int32) - 1)[codes]
+    return renumbered, np.flatnonzero(used)

@@ -1,0 +1,138 @@
+"""What every format is read into: named columns, and a way to say where a row stands."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pptpp.errors import Error
+
+HEAD_ROWS = 1000
+
+
+class BadValue(Error):
+    """A fault in one row of a column; whoever knows the source adds the place."""
+
+    def __init__(self, row: int, problem: str) -> None:
+        super().__init__(problem)
+        self.row, self.problem = row, problem
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows of events.
+
+    Attributes:
+        head: the first rows of every column, from which columns are chosen.
+        load: reads whole columns by name, so that the others cost nothing.
+        place: the words for where a row stands, such as "line 7".
+        roles: the columns of case, time and mark where the format fixes them; False for none.
+        cases: the ids of all cases, where the format can hold one without events.
+        verbatim: whether blanks in a mark are part of it.
+    """
+
+    head: pa.Table
+    load: Callable[[list[str]], pa.Table]
+    place: Callable[[int], str]
+    roles: dict[str, str | bool] = field(default_factory=dict)
+    cases: Sequence[str] = ()
+    verbatim: bool = False
+
+    @classmethod
+    def of(cls, columns: pa.Table, place: Callable[[int], str], **fields: Any) -> Table:
+        """A table that is in memory already."""
+        columns = columns.rename_columns(distinct(columns.column_names))
+        return cls(columns.slice(0, HEAD_ROWS), columns.select, place, **fields)
+
+
+def distinct(names: Sequence[Any]) -> list[str]:
+    """Column names as trimmed text, with a number added to any repeat."""
+    seen: dict[str, int] = {}
+    result = []
+    for position, given in enumerate(names, 1):
+        name = " ".join(str(given).split()) or f"(column {position})"
+        seen[name] = seen.get(name, 0) + 1
+        result.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
+    return result
+
+
+def to_arrow(values: Any) -> pa.ChunkedArray:
+    """Python or pandas values as a column: typed if they agree in type, else text."""
+    if isinstance(values, list | tuple):
+        values = pd.Series(values, dtype=object)
+    values = pd.Series(values)
+    # Arrow would give every datetime the first one's offset, or none; text keeps each one's own.
+    dated = values.dtype == object and any(
+        hasattr(value, "tzinfo") for value in values.dropna()[:1]
+    )
+    if not dated:
+        try:
+            column = pa.array(values, from_pandas=True)
+            return column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column])
+        except (pa.ArrowException, OverflowError, TypeError, ValueError):
+            pass
+    texts = [None if gone else _spelt(v) for v, gone in zip(values, values.isna(), strict=True)]
+    return pa.chunked_array([texts], pa.string())
+
+
+def _spelt(value: Any) -> str:
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def is_text(column: pa.ChunkedArray) -> bool:
+    """Whether a column holds strings."""
+    return column.type in (pa.string(), pa.large_string())
+
+
+def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """A column as strings. Whole floats lose their ".0", which a missing value often put there."""
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    if is_text(column):
+        return column
+    if pa.types.is_floating(column.type):
+        column = pc.if_else(pc.is_nan(column), None, column)
+        if pc.all(
+            pc.and_(pc.equal(pc.floor(column), column), pc.less(pc.abs(column), 9e18))
+        ).as_py():
+            column = column.cast(pa.int64(), safe=False)
+    if pa.types.is_nested(column.type):
+        raise BadValue(0, "it holds lists or records, where single values are needed.")
+    try:
+        return column.cast(pa.string())
+    except pa.ArrowException:
+        return to_arrow([None if v is None else str(v) for v in column.to_pylist()])
+
+
+def trimmed(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """A column as text without surrounding blanks, and null where nothing is left."""
+    text = pc.utf8_trim_whitespace(as_text(column))
+    return pc.if_else(pc.equal(text, ""), None, text)
+
+
+def encode(column: pa.ChunkedArray, verbatim: bool = False) -> tuple[np.ndarray, pa.Array]:
+    """Each row's index into the distinct texts of a column, -1 if it is blank; and those texts."""
+    if not pa.types.is_dictionary(column.type):
+        column = pc.dictionary_encode(
+            column if pa.types.is_integer(column.type) else as_text(column)
+        )
+    whole = column.combine_chunks()
+    codes = whole.indices.cast(pa.int32()).fill_null(-1).to_numpy()
+    texts = as_text(pa.chunked_array([whole.dictionary]))
+    clean = texts if verbatim else trimmed(texts)
+    if clean.equals(texts) and not clean.null_count:
+        return codes, clean.combine_chunks()
+    merged = clean.combine_chunks().dictionary_encode()
+    renamed = np.append(merged.indices.fill_null(-1).to_numpy(), np.int32(-1))
+    return renamed[codes], merged.dictionary
+
+
+def flags(column: pa.ChunkedArray) -> np.ndarray:
+    """A boolean column in numpy, with null as false."""
+    return column.fill_null(False).to_numpy(zero_copy_only=False)

@@ -1,0 +1,54 @@
+"""How a log was watched: when its cases began, when watching stopped, and what finishes a case."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pptpp.errors import Error, quoted, suggestion
+from pptpp.events import clock
+from pptpp.events.log import Log
+
+
+def watch(log: Log, until: Any, closing: str | Iterable[str] | None, stream: bool) -> Log:
+    """Set which cases are finished, and for how long the others were watched."""
+    log = replace(log, closing=_closing(log, closing))
+    if until is None and not log.closing and not stream:
+        return log
+    finished = log.closed if log.closing else np.zeros(len(log), dtype=bool)
+    to_last = isinstance(until, str) and until.strip().casefold() == "last"
+    if to_last or (until is None and (log.time is None or not log.closing)):
+        return replace(log, until="last", finished=finished, can_end=bool(log.closing))
+    if log.time is None:
+        raise Error('This log has no times, so until can only be "last".')
+    ends = clock.at(log, np.arange(len(log)), log.last)
+    moment = ends.max() if until is None else clock.moments(log, [until], "until")[0]
+    watched = clock.since(moment, log.origin, log.unit)
+    if until is not None and (watched < log.last).any():
+        late = int(ends.argmax())
+        raise Error(
+            f"until is {until}, but case {quoted(log.ids[late])} has an event after that, at "
+            f"{clock.written(log, ends[late])}. until is when watching stopped, so it cannot come "
+            "before an event. For the log as it stood at an earlier time, use log.split_at(time)."
+        )
+    return replace(
+        log,
+        until=moment,
+        finished=finished,
+        watched=np.where(finished, log.last, np.maximum(watched, log.last)),
+        can_end=bool(log.closing) or (log.opens_with_event and not stream),
+    )
+
+
+def _closing(log: Log, closing: str | Iterable[str] | None) -> tuple[str, ...]:
+    if closing is None:
+        return ()
+    many = isinstance(closing, Iterable) and not isinstance(closing, str)
+    names = sorted({str(name) for name in (closing if many else [closing])})
+    # An export of open cases has no closing mark yet, so only a likely slip is refused.
+    absent = [name for name in names if name not in log.marks]
+    for name in absent:
+        if hint := suggestion(name, [mark for mark in log.marks if mark not in names]):
+            raise Error(f"closing names the mark {quoted(name)}, which the log lacks.{hint}")
+    return tuple(names)
