@@ -13,6 +13,7 @@ _HOMES = {
     "Log": "pptpp.events",
     "Model": "pptpp.protocol",
     "ask": "pptpp.asking",
+    "inspect": "pptpp.events",
     "read_log": "pptpp.events",
 }
 __all__ = sorted(_HOMES)

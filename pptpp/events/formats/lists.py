@@ -27,7 +27,7 @@ def read(source: Sequence[Any] | Mapping[Any, Any]) -> Table:
             if len({len(column) if _is_list(column) else -1 for column in source.values()}) > 1:
                 raise Error("its columns must be lists of one length.")
             return frame.read(pd.DataFrame(source, dtype=object))
-        return _cases({str(name): events for name, events in source.items()})
+        return of_cases({str(name): events for name, events in source.items()})
     if not source:
         raise Error("it has no events.")
     if all(isinstance(row, Mapping) for row in source):
@@ -38,7 +38,7 @@ def read(source: Sequence[Any] | Mapping[Any, Any]) -> Table:
     if not any(_is_list(event) for event in source):
         marks = pa.table({"mark": to_arrow(list(source))})
         return Table.of(marks, lambda row: f"event {row + 1}", roles={"time": False})
-    return _cases({str(number): events for number, events in enumerate(source)})
+    return of_cases({str(number): events for number, events in enumerate(source)})
 
 
 def _is_list(value: Any) -> bool:
@@ -52,7 +52,8 @@ def _is_row(row: Any, width: int) -> bool:
     return isinstance(row, tuple) or (isinstance(row[-1], str) and not isinstance(row[-2], str))
 
 
-def _cases(cases: dict[str, Any]) -> Table:
+def of_cases(cases: dict[str, Any]) -> Table:
+    """Cases by id, each a list of `(time, mark)` or of marks."""
     for name, events in cases.items():
         if not _is_list(events):
             raise Error(f"case {name} is {events!r}, where a list of events is needed.")
