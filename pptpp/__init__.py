@@ -14,7 +14,10 @@ _HOMES = {
     "Model": "pptpp.protocol",
     "ask": "pptpp.asking",
     "inspect": "pptpp.events",
+    "fit": "pptpp.fitting",
+    "load": "pptpp.saving",
     "read_log": "pptpp.events",
+    "save": "pptpp.saving",
 }
 __all__ = sorted(_HOMES)
 

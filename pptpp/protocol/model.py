@@ -1,14 +1,15 @@
 """The class that every model extends."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
 
 import torch
 from pyro.nn import PyroModule
 from torch import Tensor
 
 from pptpp.errors import Error, quoted
-from pptpp.protocol.records import Cases, Conventions, Event, Histories
+from pptpp.protocol.records import Attributes, Cases, Conventions, Event, Histories, Record
 from pptpp.protocol.states import State, map_states
 from pptpp.units import check_unit
 
@@ -20,6 +21,9 @@ class Model(PyroModule):
     None for plain numbers.
     """
 
+    # Defaults for the training options of `fit`, such as {"learning_rate": 0.01}.
+    fit_options: ClassVar[Mapping[str, Any]] = {}
+
     def __init__(self, marks: Sequence[str], unit: str | None = None) -> None:
         super().__init__()
         self.marks = tuple(str(mark) for mark in marks)
@@ -30,8 +34,12 @@ class Model(PyroModule):
             raise Error(f"The model's marks name {quoted(mark)} {count} times.")
         self.unit = check_unit(unit)
         self.conventions = Conventions()
+        # The constructor's further arguments, as JSON values, from which `load` builds the model.
+        self.options: dict[str, Any] = {}
         # What `prepare` worked out, as named tensors. It is saved with the model.
         self.prepared: dict[str, Tensor] = {}
+        # (epochs so far, loss per event) at each check of the last `fit`.
+        self.learning_curve: list[tuple[float, float]] = []
 
     def start(self, cases: Cases) -> State:
         """The state before any event, one row a case."""
@@ -75,9 +83,49 @@ class Model(PyroModule):
         order = torch.cat([rows for rows, _ in done]).argsort()
         return self.select(self.join([state for _, state in done]), order)
 
+    def unroll(self, histories: Histories, case: Tensor, position: Tensor) -> State:
+        """The states after the first `position` events of the cases `case`, one a row.
+
+        Only `emit` reads the result. Override it where a faster way exists: it sets the speed of
+        training.
+        """
+        states = [self.start(histories.cases)]
+        for step in range(int(position.max())):
+            states.append(self.update(states[-1], histories.event(slice(None), step)))
+        return self.select(self.join(states), position * len(histories.cases) + case)
+
+    def adapt(self, conventions: Conventions) -> None:
+        """Take on the conventions of a training log. `fit` and `load` call it before any weight
+        is learnt or read, so a model may extend it to size or scale its parts.
+        """
+        self.conventions = conventions
+
+    def forward(
+        self, data: Record | Cases, steps: int = 1, *, weight: float = 1.0, unrolled: bool = False
+    ) -> None:
+        """The whole-sequence Pyro program, with the sites "end_0", "gap_0", "mark_0", "end_1", ...
+
+        Given a `Record` it observes them, with the log-likelihood multiplied by `weight`. Given
+        `Cases` it draws `steps` steps. `unrolled` gives the same likelihood faster, as the one
+        site "likelihood", for a model without latent sites.
+        """
+        from pptpp.protocol.program import run  # which steps models, and so imports this module
+
+        run(self, data, steps, weight, unrolled)
+
     def blank_cases(self, size: int) -> Cases:
-        """`size` new cases of which nothing is known."""
-        return Cases(size, device=self.device)
+        """`size` new cases of which nothing is known, starting where the training log ends."""
+        device, origin = self.device, self.conventions.origin
+        values, known = Attributes(), {}
+        for each in self.conventions.attributes:
+            typical = int(each.typical) if each.levels else float(each.typical)
+            values[each.name] = torch.full((size,), typical, device=device)
+            known[each.name] = torch.zeros(size, dtype=torch.bool, device=device)
+        origins = torch.full((size,), origin or 0.0, dtype=torch.float64, device=device)
+        if size == 0:
+            # An empty batch has every attribute, so that any model can be probed with one.
+            return Cases(0, defaultdict(origins.long, values), origins, device, known)
+        return Cases(size, values, None if origin is None else origins, device, known)
 
     @property
     def device(self) -> torch.device:

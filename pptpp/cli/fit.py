@@ -1,0 +1,60 @@
+"""Fit a model to an event log, and save it."""
+
+import argparse
+import os
+from dataclasses import replace
+
+from pptpp.cli.log_options import add_log_options, read_log_from
+from pptpp.cli.model_options import add_device_option, import_class, plain_warnings
+from pptpp.errors import Error
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    """Add this command's arguments."""
+    parser.add_argument("log", metavar="LOG", help="the event log")
+    parser.add_argument("-o", "--output", required=True, metavar="MODEL", help="the file to write")
+    parser.add_argument(
+        "--model",
+        metavar="NAME",
+        help="tallymix (the default), another built-in model, or module:Class for your own",
+    )
+    parser.add_argument("--seed", type=int, default=0, metavar="N", help="default: 0")
+    add_device_option(parser)
+    group = parser.add_argument_group("training")
+    group.add_argument("--epochs", type=float, metavar="N", help="stop after this many passes")
+    group.add_argument("--time-limit", type=float, metavar="SECONDS", help="stop after this long")
+    group.add_argument("--learning-rate", type=float, metavar="X", help="Adam's step size")
+    group.add_argument("--batch-events", type=int, metavar="N", help="events in a batch")
+    group.add_argument("--validation", type=float, metavar="SHARE", help="the share to hold out")
+    group.add_argument(
+        "--checkpoint", metavar="FILE", help="keep progress here, and resume from it"
+    )
+    add_log_options(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    """Fit and save."""
+    from pptpp.fitting import fit
+    from pptpp.learning.processes import leads
+    from pptpp.learning.tensor_files import check_writable
+    from pptpp.saving import save
+
+    check_writable(args.output)
+    if os.path.realpath(args.output) == os.path.realpath(args.log):
+        raise Error(f"{args.output} is the log itself. Give the model another name.")
+    kind = import_class(args.model) if ":" in (args.model or "") else args.model
+    log = read_log_from(args.log, args)
+    names = "seed device epochs time_limit learning_rate batch_events validation checkpoint"
+    with plain_warnings():
+        model = fit(log, kind, **{name: getattr(args, name) for name in names.split()})
+    # These shape the marks, and a log does not remember them.
+    shaping = {"bins": args.log_bins, "lifecycle": args.log_lifecycle}
+    shaping["mark"] = args.log_mark if args.log_bins or args.log_mark is False else None
+    reading = model.conventions.reading | {k: v for k, v in shaping.items() if v is not None}
+    model.conventions = replace(model.conventions, reading=reading)
+    save(model, args.output)
+    if leads():
+        print(
+            f"Fitted {type(model).__name__} to {len(log):,} cases, {len(log.mark):,} events and "
+            f"{len(log.marks):,} marks. Saved as {args.output}."
+        )

@@ -1,0 +1,89 @@
+"""The options of every command that reads a model. Importing this loads no torch."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from pptpp.errors import Error, quoted
+
+if TYPE_CHECKING:
+    from pptpp.protocol import Model
+
+
+def add_device_option(parser: argparse.ArgumentParser) -> None:
+    """Add --device."""
+    parser.add_argument("--device", help="where to run the model, such as cuda (default: cpu)")
+
+
+def add_model_argument(parser: argparse.ArgumentParser) -> None:
+    """Add the argument MODEL, with --model and --device."""
+    parser.add_argument(
+        "model", metavar="MODEL", help="a saved model, or module:Class for your own"
+    )
+    parser.add_argument(
+        "--model",
+        dest="model_class",
+        metavar="module:Class",
+        help="the class of a saved model of your own",
+    )
+    add_device_option(parser)
+
+
+def load_model(args: argparse.Namespace) -> Model:
+    """The model that the arguments of `add_model_argument` name.
+
+    Its `conventions.reading` are the defaults to give `read_log_from`.
+    """
+    from pptpp.learning.processes import find_device
+    from pptpp.saving import load
+
+    if names_class(args.model) and not os.path.exists(args.model):
+        kind = import_class(args.model)
+        try:
+            model = kind()  # type: ignore[call-arg]
+        except TypeError as problem:
+            raise Error(f"{args.model} cannot be built without arguments: {problem}") from problem
+        return model.to(find_device(args.device or "cpu"))
+    into = None if args.model_class is None else import_class(args.model_class)
+    return load(args.model, into, device=args.device)
+
+
+def names_class(text: str) -> bool:
+    """Whether `text` has the form module:Class."""
+    module, _, name = text.partition(":")
+    return name.isidentifier() and all(part.isidentifier() for part in module.split("."))
+
+
+def import_class(text: str) -> type[Model]:
+    """The model class that `module:Class` names; the module may be in the current folder."""
+    from pptpp.protocol import Model
+
+    if not names_class(text):
+        raise Error(
+            f"{quoted(text)} does not name a class. Write module:Class, as in desk:Helpdesk."
+        )
+    module, _, name = text.partition(":")
+    if os.getcwd() not in sys.path:
+        sys.path.insert(0, os.getcwd())
+    try:
+        kind = getattr(importlib.import_module(module.removesuffix(".py")), name, None)
+    except (ImportError, SyntaxError) as problem:
+        raise Error(f"Cannot import {module}: {problem}.") from problem
+    if not (isinstance(kind, type) and issubclass(kind, Model)):
+        raise Error(f"The module {module} has no subclass of pptpp.Model called {name}.")
+    return kind
+
+
+@contextmanager
+def plain_warnings() -> Iterator[None]:
+    """Print warnings as sentences, without a file and a line."""
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: print(message, file=sys.stderr)
+        yield

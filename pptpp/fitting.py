@@ -1,0 +1,57 @@
+"""`fit`: learn a model from a log, and prepare it for queries."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from pptpp import learning
+from pptpp.events import Log
+from pptpp.learning.tensor_files import FilePath
+from pptpp.protocol import Model
+
+
+def fit(
+    log: Any,
+    model: str | Model | type[Model] | None = None,
+    *,
+    seed: int | None = 0,
+    options: Mapping[str, Any] | None = None,
+    validation: float | Log | None = None,
+    device: str | torch.device | None = None,
+    checkpoint: FilePath | None = None,
+    progress: bool | None = None,
+    **settings: Any,
+) -> Model:
+    """Fit a model to a log, and return it ready to be asked.
+
+    Args:
+        log: a log, or anything that `read_log` reads without options.
+        model: a built-in model's name, a subclass of `Model`, or an instance, which is trained in
+            place. The default is "tallymix", or "lstm" for a log without time.
+        seed: the same seed gives the same model. The caller's random state is left alone.
+        options: arguments for the model's constructor, such as `{"width": 128}`.
+        validation: the share of cases to hold out for early stopping, or a log of such cases.
+        device: where to train, such as "cuda". The model stays there.
+        checkpoint: a file that is written after every round, and resumed from if it exists.
+        progress: whether to show progress; by default only on a terminal or in a notebook.
+        settings: `epochs` and `time_limit` (seconds) stop training early. `learning_rate`,
+            `weight_decay`, `batch_events`, `patience` (rounds without a gain) and `window` (a
+            long case is cut into pieces of this many events) default to what suits the model.
+
+    >>> import pptpp
+    >>> log = pptpp.read_log([[(1, "a"), (2, "b")], [(4, "a")]], start=0, until=6)
+    >>> round(fit(log, "poisson").rate.item(), 2)
+    0.25
+    """
+    return learning.fit(
+        log,
+        model,
+        seed=seed,
+        options=options,
+        validation=validation,
+        device=device,
+        checkpoint=checkpoint,
+        progress=progress,
+        **settings,
+    )

@@ -1,0 +1,152 @@
+"""A log as a model sees it."""
+
+import warnings
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pptpp.errors import Error, quoted, suggestion
+from pptpp.events import Log
+from pptpp.learning.attributes import cases_in
+from pptpp.learning.pieces import Pieces
+from pptpp.protocol import Cases, Event, Histories, Model, Record, Sites, probe
+from pptpp.units import convert
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """A whole log without padding: case `i` owns `events[offsets[i]:offsets[i + 1]]`.
+
+    `events` ends with one more event, which is what padding holds.
+    """
+
+    ids: np.ndarray
+    cases: Cases
+    offsets: Tensor
+    events: Event
+    finished: Tensor
+    silence: Tensor
+    resolution: float
+
+    def pad(self, pieces: Pieces) -> Record:
+        """The batch that holds one piece a row."""
+        rows = np.stack([pieces.case, pieces.begin, pieces.first, pieces.stop])
+        case, begin, first, stop = torch.as_tensor(rows, device=self.offsets.device)
+        length, offset = stop - begin, self.offsets[case]
+        position = torch.arange(pieces.read.max(initial=0), device=case.device)
+        at = torch.where(position < length[:, None], (offset + begin)[:, None] + position, -1)
+        events = Event(self.events.gap[at], self.events.mark[at], self.events.time[at])
+        last = offset + stop == self.offsets[case + 1]
+        return Record(
+            Histories(self.cases.take(case), events, length),
+            self.finished[case] & last,
+            self.silence[case] * last,
+            first - begin,
+            self.resolution,
+        )
+
+
+def unit_factor(model: Model, log: Log) -> float:
+    """What turns the log's times into the model's. Plain numbers are in the model's unit."""
+    if log.unit is None:
+        return 1.0
+    if model.unit is None:
+        kind = "dates" if log.dated else f"times in {log.unit}"
+        raise Error(f"The log has {kind}, but the model counts in plain numbers without a unit.")
+    return convert(1.0, log.unit, model.unit)
+
+
+def _mark_indices(model: Model, log: Log) -> np.ndarray:
+    """The model's index of each of the log's marks; -1 for one that it never saw."""
+    index = {mark: at for at, mark in enumerate(model.marks)}
+    if Log.POOL in index:
+        index = dict.fromkeys(model.conventions.reading.get("pool", ()), index[Log.POOL]) | index
+    return np.array([index.get(mark, -1) for mark in log.marks], dtype=np.int64)
+
+
+def unreadable(model: Model, log: Log) -> dict[int, str]:
+    """For the index of each case that the model cannot read, the reason."""
+    events = np.flatnonzero(_mark_indices(model, log)[log.mark] < 0)
+    cases, first = np.unique(np.searchsorted(log.offsets, events, "right") - 1, return_index=True)
+    marks = [log.marks[mark] for mark in log.mark[events[first]]]
+    reasons = {
+        mark: f"The model has no mark {quoted(mark)}.{suggestion(mark, model.marks)}"
+        for mark in set(marks)
+    }
+    return {int(case): reasons[mark] for case, mark in zip(cases, marks, strict=True)}
+
+
+def encode_flat(model: Model, log: Log, sites: Sites, resolution: float) -> Encoded:
+    """`log` as the model sees it, with gaps below `resolution` as ties."""
+    for case, reason in unreadable(model, log).items():
+        raise Error(f"Case {quoted(log.ids[case])}: {reason}" if len(log) > 1 else reason)
+    conventions = replace(model.conventions, resolution=resolution)
+    gap, silence = np.ones(len(log.mark)), np.zeros(len(log))
+    if not sites.timed:
+        time = np.arange(1.0, len(log.mark) + 1) - np.repeat(log.offsets[:-1], log.lengths)
+    elif log.time is None:
+        raise Error("The model has time, so it needs the time of each event, and not marks alone.")
+    else:
+        if conventions.fitted and len(log.mark):
+            _check_beginning(model, log)
+        factor = unit_factor(model, log)
+        time, gap = log.time * factor, log.gaps * factor
+        silence = np.where(log.finished, 0.0, (log.watched - log.last) * factor)
+        if log.opens_with_event:
+            gap[log.offsets[:-1][log.lengths > 0]] = conventions.opening_gap
+
+    def tensor(values: np.ndarray, *padding: float) -> Tensor:
+        return torch.as_tensor(np.append(values, np.array(padding, values.dtype))).to(model.device)
+
+    seen = conventions.seen(tensor(gap, 1.0), sites.gap_dtype)
+    seen[-1] = 1.0
+    events = Event(seen, tensor(_mark_indices(model, log)[log.mark], 0), tensor(time, 0.0))
+    finished, cases = tensor(log.finished & sites.ends), cases_in(model, log)
+    return Encoded(
+        log.ids, cases, tensor(log.offsets), events, finished, tensor(silence), resolution
+    )
+
+
+def _check_beginning(model: Model, log: Log) -> None:
+    if model.conventions.opens_with_event and not log.opens_with_event:
+        raise Error(
+            "This model's cases open with their first event, and the log's start before it. "
+            "Read the log without start= (--start)."
+        )
+    if log.opens_with_event and not model.conventions.opens_with_event:
+        start = model.conventions.reading.get("start", 0)
+        raise Error(
+            "This model scores the wait for a case's first event, and the log's cases open with "
+            f"that event. Read the log with start= (--start), such as start={start!r}."
+        )
+
+
+def encode(model: Model, log: Log, sites: Sites | None = None) -> Histories:
+    """The cases of `log` as padded histories on the model's device.
+
+    `sites` is what `probe(model)` gives, if the caller has it already.
+    """
+    encoded = encode_flat(model, log, sites or probe(model), model.conventions.resolution)
+    return encoded.pad(Pieces.whole(log.lengths)).histories
+
+
+def encode_scored(model: Model, log: Log, sites: Sites) -> Encoded:
+    """`log`, checked to be one to which the model can give a likelihood."""
+    resolution = model.conventions.resolution
+    if sites.timed and log.time is not None:
+        _check_beginning(model, log)
+        if log.resolution and not resolution:
+            resolution = log.resolution * unit_factor(model, log)
+            warnings.warn(
+                "The log has equal timestamps, and the model was not fitted on any. Each is scored "
+                f"as a gap below the log's resolution, {resolution:.3g} {model.unit or 't'}.",
+                stacklevel=3,
+            )
+    return encode_flat(model, log, sites, resolution)
+
+
+def record(model: Model, log: Log) -> Record:
+    """The whole of `log` as the argument of the model's Pyro program: `model(record)`."""
+    return encode_scored(model, log, probe(model)).pad(Pieces.whole(log.lengths))

@@ -1,0 +1,126 @@
+"""`fit`: from a log to a trained model."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyro
+import torch
+
+from pptpp.errors import Error
+from pptpp.events import Log, read_log
+from pptpp.learning import processes
+from pptpp.learning.conventions import conventions_of
+from pptpp.learning.encoding import Encoded, encode_scored, unit_factor
+from pptpp.learning.pieces import Pieces, hold_out
+from pptpp.learning.settings import settings_for
+from pptpp.learning.tensor_files import FilePath, check_writable
+from pptpp.learning.training import Training
+from pptpp.models.registry import DEFAULT, build
+from pptpp.protocol import Model, Sites, probe, running
+
+
+def fit(
+    log: Any,
+    model: str | Model | type[Model] | None = None,
+    *,
+    seed: int | None = 0,
+    options: Mapping[str, Any] | None = None,
+    validation: float | Log | None = None,
+    device: str | torch.device | None = None,
+    checkpoint: FilePath | None = None,
+    progress: bool | None = None,
+    **settings: Any,
+) -> Model:
+    """Train a model on `log` by maximum likelihood; `pptpp.fit` describes the arguments."""
+    log = log if isinstance(log, Log) else read_log(log)
+    if not len(log.mark):
+        raise Error("The log has no events to learn from.")
+    seed = int(np.random.default_rng().integers(2**31)) if seed is None else seed
+    if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**63:
+        raise Error(f"seed must be a whole number from 0, and not {seed!r}.")
+    if checkpoint is not None:
+        check_writable(checkpoint)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(int(seed))
+        if not isinstance(model, Model):
+            kind = model or (DEFAULT if log.time is not None else "lstm")
+            model = build(kind, log.marks, log.unit, options or {})
+        elif options:
+            raise Error(
+                "options are for a model given by name or class; this one is built already."
+            )
+        where = model.device if device is None else processes.find_device(device)
+        before = model.conventions, model.unit
+        try:
+            sites = _adapt(model, log, where)
+            settings["validation"] = None if isinstance(validation, Log) else validation
+            held_out = validation if isinstance(validation, Log) else None
+            with running(model, int(seed)):
+                if training := _training(model, log, held_out, sites, settings, int(seed)):
+                    training.run(checkpoint, progress)
+        except Error:
+            model.conventions, model.unit = before
+            raise
+    return model.eval()
+
+
+def _adapt(model: Model, log: Log, device: torch.device) -> Sites:
+    """Give a new model the log's conventions; one that was fitted before keeps its own."""
+    fresh = not model.conventions.fitted
+    if fresh:
+        model.unit = model.unit or log.unit
+        model.adapt(conventions_of(log, None if log.time is None else unit_factor(model, log)))
+    model.to(device)
+    model.prepared = {}
+    sites, name = probe(model), type(model).__name__
+    if sites.timed and log.time is None:
+        raise Error(f'{name} models time, and this log has none. The model "lstm" needs none.')
+    if sites.priors or sites.latent:
+        raise Error(f"{name} has priors or latent sites, which maximum likelihood cannot fit.")
+    if not sites.timed:
+        if fresh:
+            model.conventions, model.unit = conventions_of(log, None), None
+    elif log.resolution and not model.conventions.resolution:
+        resolution = log.resolution * unit_factor(model, log)
+        model.conventions = replace(model.conventions, resolution=resolution)
+    if log.finished.any() and not sites.ends:
+        warnings.warn(
+            f'{name} has no "end" site, so each finished case is read as stopping at its last '
+            'event with no ending, as with until="last".',
+            stacklevel=4,
+        )
+    return sites
+
+
+def _training(
+    model: Model, log: Log, held_out: Log | None, sites: Sites, given: dict[str, Any], seed: int
+) -> Training | None:
+    """None if the model has nothing to learn."""
+    settings = settings_for(model, len(log.mark), given)
+    data = checked = encode_scored(model, log, sites)
+    if held_out is None:
+        pieces, others = hold_out(log.lengths, settings.validation, np.random.default_rng(seed))
+    else:
+        pieces, others = Pieces.whole(log.lengths), Pieces.whole(held_out.lengths)
+        checked = encode_scored(model, held_out, sites)
+    _check_parameters(model, data)
+    if not any(weight.requires_grad for weight in model.parameters()):
+        return None
+    processes.join(model.device)
+    validation = (checked, others.cut(settings.window)) if others else None
+    return Training(model, (data, pieces.cut(settings.window)), validation, settings, seed)
+
+
+def _check_parameters(model: Model, data: Encoded) -> None:
+    """Refuse a parameter that lives in Pyro's global store alone: it would be lost after `fit`."""
+    model(data.pad(Pieces.whole(np.minimum(np.diff(data.offsets.cpu()), 2)).take(slice(8))))
+    own = {id(weight) for weight in model.parameters()}
+    for name, weight in pyro.get_param_store().named_parameters():
+        if id(weight) not in own:
+            raise Error(
+                f'{type(model).__name__} calls pyro.param("{name}"), which would not be kept with '
+                "the model. Make it an attribute: a torch.nn.Parameter or a PyroParam."
+            )

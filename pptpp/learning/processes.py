@@ -1,0 +1,60 @@
+"""Training under `torchrun`: each process takes a share of every batch."""
+
+import atexit
+import os
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, distributed
+
+from pptpp.errors import Error
+
+
+def find_device(name: str | torch.device) -> torch.device:
+    """The device called `name`, if it works. Under torchrun, "cuda" is this process's own GPU."""
+    try:
+        device = torch.device(name)
+        if device.type == "cuda" and device.index is None:
+            device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+        torch.zeros(1, device=device).item()
+    except (RuntimeError, AssertionError, ImportError, TypeError) as problem:
+        reason = str(problem).splitlines()[0]
+        raise Error(f'The device "{name}" cannot be used: {reason}') from problem
+    return device
+
+
+def join(device: torch.device) -> None:
+    """Join the other processes, if torchrun started this one."""
+    if distributed.is_torchelastic_launched() and not distributed.is_initialized():
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
+        distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+        atexit.register(distributed.destroy_process_group)
+
+
+def share() -> slice:
+    """This process's share of a list."""
+    if not distributed.is_initialized():
+        return slice(0, None, 1)
+    return slice(distributed.get_rank(), None, distributed.get_world_size())
+
+
+def leads() -> bool:
+    """Whether this is the one process that writes files and shows progress."""
+    return share().start == 0
+
+
+def add_up(tensors: Sequence[Tensor]) -> None:
+    """Replace each tensor by its sum over the processes."""
+    if distributed.is_initialized():
+        flat = torch.cat([tensor.flatten() for tensor in tensors])
+        distributed.all_reduce(flat)
+        for tensor, total in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
+            tensor.copy_(total.view_as(tensor))
+
+
+def copy_first(tensors: Sequence[Tensor]) -> None:
+    """Replace each tensor by the leading process's."""
+    if distributed.is_initialized():
+        for tensor in tensors:
+            distributed.broadcast(tensor.detach(), 0)

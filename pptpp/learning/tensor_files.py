@@ -1,0 +1,101 @@
+"""Files of named tensors with a JSON header, for models and checkpoints. They hold no code."""
+
+import hashlib
+import json
+import os
+import tempfile
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from pptpp.errors import Error
+
+FORMAT = 1
+FilePath = str | os.PathLike[str]
+
+
+def check_writable(path: FilePath) -> None:
+    """Raise unless a file can be written at `path`, without touching one that is there."""
+    target = Path(path).expanduser().resolve()
+    if target.is_dir() or os.fspath(path).endswith(os.sep):
+        raise Error(f"Cannot write {os.fspath(path)}: it is a folder. Give a file's name.")
+    if target.exists() and not target.is_file():
+        raise Error(f"Cannot write {os.fspath(path)}: it is not an ordinary file.")
+    try:
+        tempfile.TemporaryFile(dir=target.parent).close()
+    except OSError as problem:
+        raise Error(f"Cannot write in the folder {target.parent}: {problem.strerror}.") from problem
+
+
+def write_tensors(
+    path: FilePath, kind: str, tensors: Mapping[str, Tensor], header: Mapping[str, Any]
+) -> None:
+    """Write the file whole or not at all."""
+    check_writable(path)
+    # safetensors refuses tensors that share memory, as tied weights do.
+    copies = {name: value.detach().cpu().contiguous().clone() for name, value in tensors.items()}
+    text = json.dumps(header)
+    metadata = {"pptpp": kind, "format": str(FORMAT), "header": text}
+    content = safetensors.torch.save(copies, metadata | {"sha256": _digest(text, copies)})
+    target = Path(path).expanduser().resolve()
+    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(target)
+    except OSError as problem:
+        raise Error(f"Cannot write {os.fspath(path)}: {problem.strerror}.") from problem
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def read_tensors(path: FilePath, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """The tensors and the header of a file that `write_tensors` wrote as `kind`."""
+    name, source = os.fspath(path), Path(path).expanduser()
+    if not source.is_file():
+        raise Error(f"{name}: there is no such file.")
+    try:
+        with safetensors.safe_open(source, "pt") as file:
+            metadata = file.metadata() or {}
+            tensors = {key: file.get_tensor(key).clone() for key in list(file.keys())}
+    except (safetensors.SafetensorError, OSError) as problem:
+        raise Error(f"{name} is not a pptpp {kind}, or it is damaged ({problem}).") from problem
+    if metadata.get("pptpp") != kind:
+        raise Error(f"{name} holds tensors, but it is not a pptpp {kind}.")
+    if metadata.get("format") != str(FORMAT):
+        raise Error(
+            f"{name} is in format {metadata.get('format')}, and this pptpp reads format {FORMAT}. "
+            "Upgrade pptpp."
+        )
+    text = metadata.get("header", "")
+    if metadata.get("sha256") != _digest(text, tensors):
+        raise Error(f"{name} is damaged: its content does not match its checksum.")
+    return tensors, json.loads(text)
+
+
+def group(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    """The tensors called `prefix/name`, by name."""
+    start = f"{prefix}/"
+    return {key[len(start) :]: value for key, value in tensors.items() if key.startswith(start)}
+
+
+def grouped(**groups: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The tensors of all `groups`, each called `group/name`."""
+    return {f"{each}/{name}": value for each in groups for name, value in groups[each].items()}
+
+
+def _digest(text: str, tensors: Mapping[str, Tensor]) -> str:
+    digest = hashlib.sha256(text.encode())
+    for name, value in sorted(tensors.items()):
+        digest.update(f"{name}{value.dtype}{list(value.shape)}".encode())
+        if value.numel():
+            digest.update(value.flatten().view(torch.uint8).numpy().data)
+    return digest.hexdigest()

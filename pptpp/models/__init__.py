@@ -1,0 +1,29 @@
+"""The built-in models, written on the protocol just as a user's own is, and their parts.
+
+>>> class Deeper(CondLogNormMix):
+...     encoder_type = lambda inputs, width: LSTM(inputs, width, layers=2)
+>>> Deeper(["open", "close"], "h", width=8).encoder.network
+LSTM(18, 8, num_layers=2, batch_first=True)
+"""
+
+from pptpp.models.encoders import GRU, LSTM, Encoder
+from pptpp.models.heads import TimeScale
+from pptpp.models.lognormmix import CondLogNormMix, LogNormMix
+from pptpp.models.lstm import MarkLSTM
+from pptpp.models.markov import Poisson, SemiMarkov
+from pptpp.models.registry import MODELS
+from pptpp.models.tallymix import TallyMix
+
+__all__ = [
+    "GRU",
+    "LSTM",
+    "MODELS",
+    "CondLogNormMix",
+    "Encoder",
+    "LogNormMix",
+    "MarkLSTM",
+    "Poisson",
+    "SemiMarkov",
+    "TallyMix",
+    "TimeScale",
+]

@@ -1,0 +1,65 @@
+"""Counts of each mark that fade, some by the event and some with time."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from pptpp.protocol import Conventions, Event, Histories
+
+# After this many further events a count has faded to 1/e.
+LAGS = (200.0, 10.0, 2.0)
+# The time in which it does so is this quantile of the gaps, times three.
+QUANTILES = (0.6, 0.95)
+# Beyond this many marks only the slowest tally is kept, to bound the size of a state.
+MANY = 256
+
+
+class Tallies(nn.Module):
+    """Keeps counts of shape [rows, channels, marks]. It has nothing to learn."""
+
+    rates: Tensor
+
+    def __init__(self, marks: int, conventions: Conventions) -> None:
+        super().__init__()
+        gaps = conventions.gaps
+        rates = [(1 / lag, 0.0) for lag in LAGS]
+        # These fade by the event too, so that no count remembers more than a training window.
+        rates += [(1 / LAGS[0], 1 / (3 * gaps[math.floor(q * (len(gaps) - 1))])) for q in QUANTILES]
+        rates = rates if marks <= MANY else rates[:1]
+        self.marks, self.channels = marks, len(rates)
+        self.register_buffer("rates", torch.tensor(rates).T.clone(), persistent=False)
+
+    def start(self, rows: int) -> Tensor:
+        """The counts before any event."""
+        return self.rates.new_zeros(rows, self.channels, self.marks)
+
+    def step(self, counts: Tensor, event: Event) -> Tensor:
+        """The counts after `event`."""
+        faded = counts * (-self._fading(event.gap)).exp()[..., None]
+        mark = event.mark[:, None, None].expand(-1, self.channels, 1)
+        return faded.scatter_add_(2, mark, faded.new_ones(()).expand_as(mark))
+
+    def unroll(self, events: Event) -> Tensor:
+        """The counts before each event and after the last: [events + 1, cases, channels, marks]."""
+        cases, longest = events.mark.shape
+        counts = self.rates.new_zeros(longest + 1, cases, self.channels, self.marks)
+        counts[1:].scatter_(3, events.mark.T[..., None, None].expand(-1, -1, self.channels, 1), 1.0)
+        kept = (-self._fading(events.gap.T)).exp()[..., None]
+        slices = counts.unbind()
+        for before, after, share in zip(slices, slices[1:], kept.unbind(), strict=False):
+            after.addcmul_(before, share)
+        return counts
+
+    def absorb(self, histories: Histories) -> Tensor:
+        """The counts after each history."""
+        events, length = histories.events, histories.length
+        real = (torch.arange(events.mark.shape[1], device=length.device) < length[:, None])[
+            ..., None
+        ]
+        faded = (self._fading(events.gap).clamp(max=100).double() * real).cumsum(1)
+        left = ((faded - faded[:, -1:]).exp() * real).to(self.rates.dtype).transpose(1, 2)
+        return self.start(len(length)).scatter_add_(2, events.mark[:, None].expand_as(left), left)
+
+    def _fading(self, gap: Tensor) -> Tensor:
+        return self.rates[0] + gap[..., None] * self.rates[1]

@@ -1,0 +1,167 @@
+"""The default model: `CondLogNormMix` with tallies of marks, a calendar and case attributes."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import pyro
+import pyro.distributions as dist
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import dropout, one_hot
+
+from pptpp.models.calendar import DAY, FEATURES, Mornings, calendar_features
+from pptpp.models.encoders import LSTM, Encoder, Memory
+from pptpp.models.heads import ConditionalMarkHead, EndHead, LogNormalHead, TimeScale
+from pptpp.models.tallies import MANY, Tallies
+from pptpp.protocol import Cases, Conventions, Event, Histories, LogNormalMixture, Model
+from pptpp.units import SECONDS
+
+# With fewer cases than this, the time since a case began is a mere index into the training log.
+FEW_CASES = 20
+
+
+class Tallied(NamedTuple):
+    """The state. `latest` holds the inputs of the last event, and `time` its time."""
+
+    memory: Memory
+    counts: Tensor
+    latest: Tensor
+    traits: Tensor
+    origin: Tensor
+    time: Tensor
+
+
+class TallyMix(Model):
+    """The gap is a mixture of log-normals, and the mark depends on the history and on the gap.
+
+    The heads read an LSTM's output beside the last event, the count of each mark, the time since
+    the case began, the hour and weekday, and the case's attributes. Fading counts of each mark
+    also go straight to that mark's logit, with weights that depend on the history and the gap.
+    Parts are swapped as in `CondLogNormMix`.
+    """
+
+    encoder_type: ClassVar[Callable[[int, int], Encoder]] = LSTM
+    gap_head_type: ClassVar[Callable[[int, int], nn.Module]] = LogNormalHead
+    mark_head_type: ClassVar[Callable[[int, int, int], nn.Module]] = ConditionalMarkHead
+    fit_options: ClassVar[Mapping[str, Any]] = {"learning_rate": 0.005, "weight_decay": 0.1}
+
+    def __init__(
+        self,
+        marks: Sequence[str],
+        unit: str | None = None,
+        *,
+        width: int = 64,
+        components: int = 16,
+        hidden: int = 64,
+        embedding: int = 24,
+        dropout: float = 0.1,
+    ) -> None:
+        super().__init__(marks, unit)
+        sizes = {"width": width, "components": components, "hidden": hidden}
+        self.options = {**sizes, "embedding": embedding, "dropout": dropout}
+        self.adapt(self.conventions)
+
+    def adapt(self, conventions: Conventions) -> None:
+        super().adapt(conventions)
+        kind, marks = type(self), len(self.marks)
+        width, hidden = self.options["width"], self.options["hidden"]
+        self.scale = TimeScale.of(conventions)
+        self.second = SECONDS[self.unit] if conventions.dated and self.unit else 0.0
+        self.embedding = nn.Embedding(marks, self.options["embedding"])
+        self.tallies = Tallies(marks, conventions)
+        inputs = self.options["embedding"] + 4 + (FEATURES if self.second else 0)
+        traits = sum(len(each.levels) or 2 for each in conventions.attributes)
+        context = width + inputs + traits + (marks if marks <= MANY else 0)
+        self.encoder = kind.encoder_type(inputs, width)
+        self.trunk = nn.Linear(context, hidden)
+        self.end_head = EndHead(hidden)
+        self.gap_head = kind.gap_head_type(hidden, self.options["components"])
+        self.mark_head = kind.mark_head_type(context, hidden, marks + 2 * self.tallies.channels)
+        self.mornings = Mornings(hidden) if self.second and conventions.hours else None
+        self.inputs = inputs
+
+    def start(self, cases: Cases) -> Tallied:
+        rows, like = len(cases), self.embedding.weight
+        time = like.new_zeros(rows, dtype=torch.float64)
+        origin = time + (self.conventions.origin or 0) if cases.origin is None else cases.origin
+        latest = like.new_zeros(rows, self.inputs)
+        if self.second:
+            latest[:, -FEATURES:] = calendar_features(origin, self.conventions.hours)
+        memory, counts = self.encoder.start(rows, like), self.tallies.start(rows)
+        return Tallied(memory, counts, latest, self._traits(cases, like), origin, time)
+
+    def emit(self, state: Tallied) -> None:
+        scale, marks, counts = self.scale, len(self.marks), state.counts
+        sizes = counts.log1p()
+        parts = [state.memory[0], state.latest, state.traits]
+        parts[0] = dropout(parts[0], self.options["dropout"], self.training)
+        context = torch.cat([*parts, sizes[:, 0]] if marks <= MANY else parts, -1)
+        vector = self.trunk(context).relu_()
+        if self.conventions.endings:
+            self.end_head(vector)
+        gaps, mornings = self.gap_head(vector, scale), self.mornings
+        if mornings is not None and isinstance(gaps, LogNormalMixture):
+            clock = state.origin + state.time * self.second
+            gaps = mornings(gaps, vector, clock, DAY / self.second)
+        outputs = self.mark_head(context, scale.features(pyro.sample("gap", gaps)))
+        # How often a mark has come, and whether it has at all, each move its logit.
+        often, ever = outputs[:, marks:, None].chunk(2, 1)
+        lift = (often * sizes + (3 * ever) * (counts / (counts + 0.1))).sum(1)
+        pyro.sample("mark", dist.Categorical(logits=outputs[:, :marks] + lift))
+
+    def update(self, state: Tallied, event: Event) -> Tallied:
+        latest = self._inputs(event, state.origin)
+        memory = self.encoder.step(state.memory, latest)
+        counts = self.tallies.step(state.counts, event)
+        return Tallied(memory, counts, latest, state.traits, state.origin, event.time)
+
+    def absorb(self, histories: Histories) -> Tallied:
+        length = histories.length
+        case = torch.arange(len(length), device=length.device)
+        inputs, state = self._before(histories, case, length)
+        memory = self.encoder.absorb(inputs, length)
+        return state._replace(memory=memory, counts=self.tallies.absorb(histories))
+
+    def unroll(self, histories: Histories, case: Tensor, position: Tensor) -> Tallied:
+        inputs, state = self._before(histories, case, position)
+        memory = (self.encoder.unroll(inputs)[case, position],)
+        counts = self.tallies.unroll(histories.events)[position, case]
+        return state._replace(memory=memory, counts=counts)
+
+    def _before(
+        self, histories: Histories, case: Tensor, position: Tensor
+    ) -> tuple[Tensor, Tallied]:
+        """Every event's inputs, and the states at `position` but for their memory and counts."""
+        start = self.start(histories.cases)
+        inputs = self._inputs(histories.events, start.origin[:, None])
+        latest = torch.cat([start.latest[:, None], inputs], 1)[case, position]
+        time = nn.functional.pad(histories.events.time, (1, 0))[case, position]
+        traits, origin = start.traits[case], start.origin[case]
+        return inputs, start._replace(latest=latest, traits=traits, origin=origin, time=time)
+
+    def _inputs(self, event: Event, origin: Tensor) -> Tensor:
+        conventions, mark = self.conventions, self.embedding(event.mark)
+        share = (event.time / conventions.span).clamp(max=1).to(mark.dtype)
+        share = share * (conventions.cases >= FEW_CASES)
+        age = torch.stack([share, (1e4 * share).log1p() / 4], -1)
+        parts = [mark, self.scale.features(event.gap), age]
+        if self.second:
+            parts.append(calendar_features(origin + event.time * self.second, conventions.hours))
+        return torch.cat(parts, -1)
+
+    def _traits(self, cases: Cases, like: Tensor) -> Tensor:
+        """Levels one-hot, and numbers standardised beside a 1; all zeros where unknown."""
+        parts = [like.new_zeros(len(cases), 0)]
+        # Hiding attributes in training teaches the model what to say when they are not given.
+        shown = torch.rand(len(cases), device=like.device) > 0.1 if self.training else True
+        for each in self.conventions.attributes:
+            value, known = cases.attributes[each.name], cases.known[each.name] & shown
+            if self.training:
+                known = known & (torch.rand(len(cases), device=like.device) > 0.1)
+            if each.levels:
+                part = one_hot(value, len(each.levels))
+            else:
+                size = ((value - each.typical) / each.spread).asinh().clamp(-4, 4)
+                part = torch.stack([size, torch.ones_like(size)], -1)
+            parts.append(part.to(like.dtype) * known[:, None])
+        return torch.cat(parts, -1)

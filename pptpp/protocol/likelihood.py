@@ -1,0 +1,186 @@
+"""The one likelihood, for events, ties, endings and silence.
+
+With `e` the probability of "end", `f` the gap's density, `S` its survival function and `r` the
+resolution, a step scores
+
+    an event      (1 - e) f(gap) p(mark | gap)
+    a tie         (1 - e) (1 - S(r)) p(mark | r/2)
+    an opening    p(mark | opening gap)
+    an ending     e + (1 - e) S(∞)
+    a silence s   e + (1 - e) S(max(s, r))
+"""
+
+import math
+from dataclasses import dataclass, fields
+from typing import Any
+
+import torch
+from pyro.poutine.messenger import Messenger
+from torch import Tensor
+from torch.nn.functional import logsigmoid, pad
+
+from pptpp.protocol.gaps import FOREVER, gap_of, given_probs
+from pptpp.protocol.mixture import LogNormalMixture
+from pptpp.protocol.model import Model
+from pptpp.protocol.records import Record
+from pptpp.protocol.sites import SITES
+from pptpp.protocol.states import State
+
+
+@dataclass(frozen=True)
+class Steps:
+    """What was seen at some steps. All tensors have one shape.
+
+    `event` marks a scored event, `waited` one that is not an opening, and `tie` one of those.
+    `silence` is the time for which nothing followed a last event, where the case is not `finished`.
+    """
+
+    gap: Tensor
+    mark: Tensor
+    event: Tensor
+    waited: Tensor
+    tie: Tensor
+    finished: Tensor
+    silence: Tensor
+
+    def take(self, *index: Any) -> "Steps":
+        """The steps at `index`."""
+        return Steps(*(getattr(self, each.name)[index] for each in fields(self)))
+
+    @property
+    def scored(self) -> Tensor:
+        """Which steps add to the likelihood."""
+        return self.event | self.finished | (self.silence > 0)
+
+
+@dataclass(frozen=True)
+class Scores:
+    """The log-likelihood of each step in three parts, with the distribution at each site.
+
+    A silence counts towards `end` if the model has that site, and otherwise towards `gap`.
+    """
+
+    end: Tensor
+    gap: Tensor
+    mark: Tensor
+    sites: dict[str, Any]
+
+    @property
+    def total(self) -> Tensor:
+        """The log-likelihood of each step."""
+        return self.end + self.gap + self.mark
+
+
+def steps_of(model: Model, record: Record) -> Steps:
+    """Every step of `record`, as [cases, longest + 1]: the events, then what followed the last."""
+    events, length = record.histories.events, record.histories.length[:, None]
+    position = torch.arange(events.mark.shape[1] + 1, device=length.device)
+    event = (position >= record.context[:, None]) & (position < length)
+    waits = position >= int(model.conventions.opens_with_event)
+    last = (position == length) & waits
+    # A typical gap stands in where there is no event, or an unused score could overflow.
+    gap = torch.where(position < length, pad(events.gap, (0, 1)), model.conventions.opening_gap)
+    finished = last & record.finished[:, None]
+    silent = last & ~finished & (record.silence[:, None] > 0)
+    silence = torch.where(silent, record.silence[:, None].clamp(min=record.resolution), 0.0)
+    tie = event & waits & (gap < 0.75 * record.resolution)
+    return Steps(gap, pad(events.mark, (0, 1)), event, event & waits, tie, finished, silence)
+
+
+class _Replay(Messenger):
+    """Gives `emit` the recorded values, and keeps the distributions."""
+
+    def __init__(self, steps: Steps) -> None:
+        super().__init__()
+        ended = torch.zeros_like(steps.gap, dtype=torch.float32)
+        self.values = {"end": ended, "gap": steps.gap, "mark": steps.mark}
+        self.sites: dict[str, Any] = {}
+
+    def _pyro_sample(self, msg: Any) -> None:
+        if msg["name"] in SITES:
+            self.sites[msg["name"]], msg["value"] = msg["fn"], self.values[msg["name"]]
+        msg["done"] = msg["stop"] = msg["name"] in SITES or "_deterministic" in msg["infer"]
+
+
+def score(model: Model, state: State, steps: Steps, resolution: float) -> Scores:
+    """Score one step for each row of `state`."""
+    with _Replay(steps) as replay:
+        model.emit(state)
+    sites = replay.sites
+    mark = torch.where(steps.event, _log_mark(sites["mark"], steps.mark), 0.0).double()
+    end = gap = nothing = torch.zeros_like(mark)
+    silent = steps.silence > 0
+    # The log chance that a case which goes on shows no event for as long as it was watched.
+    unseen = torch.full_like(mark, -math.inf)
+    if "gap" in sites:
+        gap = torch.where(steps.waited, sites["gap"].log_prob(steps.gap), 0.0).double()
+        if steps.tie.any():
+            gap = torch.where(steps.tie, _log_tie(sites["gap"], steps, resolution), gap)
+        gaps = gap_of(sites["gap"])
+        if "end" in sites and steps.finished.any():
+            with torch.no_grad():
+                defective = gaps.log_never(nothing) is not None
+            if defective:
+                unseen = gaps.log_survival(nothing + FOREVER)
+        if silent.any():
+            watched = torch.where(silent, steps.silence, steps.gap.double())
+            unseen = torch.where(silent, gaps.log_survival(watched), unseen)
+    else:
+        silent = torch.zeros_like(silent)
+    if "end" not in sites:
+        return Scores(end, gap + torch.where(silent, unseen, 0.0), mark, sites)
+    ends, goes_on = _log_end(sites["end"], nothing)
+    last = steps.finished | silent
+    stops = torch.logaddexp(torch.where(last, ends, 0.0), goes_on + unseen)
+    return Scores(
+        torch.where(last, stops, torch.where(steps.waited, goes_on, 0.0)), gap, mark, sites
+    )
+
+
+def _log(chance: Tensor) -> Tensor:
+    """The log of a probability, with an exact zero at -inf and no NaN in its gradient."""
+    zero = chance == 0
+    return torch.where(zero, -math.inf, torch.where(zero, 1.0, chance).log())
+
+
+def _from_probs(fn: Any) -> bool:
+    return "logits" not in vars(fn) or given_probs(fn)
+
+
+def _log_end(fn: Any, like: Tensor) -> tuple[Tensor, Tensor]:
+    if _from_probs(fn):
+        chance = fn.probs + like
+        return _log(chance), _log(1 - chance)
+    logit = fn.logits + like
+    return logsigmoid(logit), logsigmoid(-logit)
+
+
+def _log_mark(fn: Any, mark: Tensor) -> Tensor:
+    probs = _from_probs(fn)
+    table = fn.probs if probs else fn.logits
+    value = table.expand(len(mark), -1).gather(1, mark[:, None])[:, 0]
+    return _log(value) if probs else value
+
+
+def _log_tie(fn: Any, steps: Steps, resolution: float) -> Tensor:
+    """log P(gap < resolution), where `steps.tie`."""
+    if isinstance(fn, LogNormalMixture):
+        # P(gap < r) = P(1/gap > 1/r) stays accurate however unlikely a tie is, and costs less.
+        mirrored = LogNormalMixture(fn.logits, -fn.loc, fn.scale)
+        return mirrored.log_survival(steps.gap.new_full((), 1 / resolution))
+    edge = torch.full_like(steps.gap, resolution, dtype=torch.float64)
+    return _log(-gap_of(fn).log_survival(edge).expm1())
+
+
+def score_all(model: Model, record: Record) -> tuple[Tensor, Tensor, Steps, Scores] | None:
+    """Score every step with one call of `emit`; each row comes with its case and position.
+
+    None if there is nothing to score. The model must have no latent sites.
+    """
+    steps = steps_of(model, record)
+    case, position = steps.scored.nonzero(as_tuple=True)
+    if len(case) == 0:
+        return None
+    steps = steps.take(case, position)
+    state = model.unroll(record.histories, case, position)
+    return case, position, steps, score(model, state, steps, record.resolution)

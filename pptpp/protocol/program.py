@@ -1,0 +1,107 @@
+"""A model's whole-sequence Pyro program: the loop over `emit` and `update`, in a plate."""
+
+from typing import Any
+
+import pyro
+import pyro.distributions as dist
+import torch
+from pyro import poutine
+from pyro.poutine.messenger import Messenger
+from torch import Tensor
+
+from pptpp.errors import Error
+from pptpp.protocol.likelihood import score, score_all, steps_of
+from pptpp.protocol.model import Model
+from pptpp.protocol.priors import draw_priors, hold
+from pptpp.protocol.records import Cases, Event, Record
+from pptpp.protocol.sites import SITES
+
+
+def run(model: Model, data: Record | Cases, steps: int, weight: float, unrolled: bool) -> None:
+    """See `Model.forward`."""
+    if not isinstance(data, Record | Cases):
+        raise Error(
+            f"A model is called with a Record or Cases, not a {type(data).__name__}. "
+            "pptpp.learning.record(model, log) makes a Record of a log."
+        )
+    with hold(model, draw_priors(model)), poutine.scale(scale=weight):
+        if isinstance(data, Cases):
+            _draw(model, data, steps)
+        elif not unrolled:
+            _observe(model, data)
+        elif scored := score_all(model, data):
+            case, _, _, scores = scored
+            total = scores.total.new_zeros(len(data.finished)).index_add(0, case, scores.total)
+            with pyro.plate("cases", len(total), dim=-1):
+                pyro.factor("likelihood", total)
+
+
+class _Numbered(Messenger):
+    """Adds a step's number to the name of each site."""
+
+    def __init__(self, position: int) -> None:
+        super().__init__()
+        self.position = position
+
+    def _pyro_sample(self, msg: Any) -> None:
+        msg["name"] = f"{msg['name']}_{self.position}"
+
+
+def _observe(model: Model, record: Record) -> None:
+    histories, every = record.histories, steps_of(model, record)
+    longest = histories.events.mark.shape[1]
+    with pyro.plate("cases", len(histories.cases), dim=-1):
+        state = model.start(histories.cases)
+        for position in range(longest + 1):
+            steps = every.take(slice(None), position)
+            with _Numbered(position):
+                if steps.scored.any():
+                    scores = score(model, state, steps, record.resolution)
+                    values = (steps.finished.float(), steps.gap, steps.mark)
+                    for site, value in zip(SITES, values, strict=True):
+                        if site in scores.sites:
+                            _observed(site, value, getattr(scores, site))
+                if position < longest:
+                    with poutine.mask(mask=position < histories.length):
+                        state = model.update(state, histories.event(slice(None), position))
+
+
+def _observed(site: str, value: Tensor, log_likelihood: Tensor) -> None:
+    # A tie or a silence is not scored by the site's own log_prob, so a Delta carries the score.
+    pyro.sample(site, dist.Delta(value, log_likelihood, validate_args=False), obs=value)
+
+
+class _Drawn(_Numbered):
+    """Lets one step be drawn, and shows the rest of `emit` the gap as the conventions have it."""
+
+    def __init__(self, model: Model, position: int, like: Tensor) -> None:
+        super().__init__(position)
+        self.conventions = model.conventions
+        self.opening = position == 0 and model.conventions.opens_with_event
+        self.elapsed, self.gap, self.mark = like + 1, like.float() + 1, like.long()
+
+    def _pyro_sample(self, msg: Any) -> None:
+        if self.opening and msg["name"] in ("end", "gap"):
+            # Neither is drawn for an opening event.
+            msg["value"], msg["done"], msg["stop"] = self.gap * 0, True, True
+        super()._pyro_sample(msg)
+
+    def _pyro_post_sample(self, msg: Any) -> None:
+        value = msg["value"]
+        if msg["name"] == f"mark_{self.position}":
+            self.mark = value
+        elif msg["name"] == f"gap_{self.position}":
+            self.elapsed = torch.where(value < self.conventions.resolution, 0, value)
+            value = value + self.conventions.opening_gap if self.opening else value
+            self.gap = msg["value"] = self.conventions.seen(value, value.dtype)
+
+
+def _draw(model: Model, cases: Cases, steps: int) -> None:
+    time = zero = torch.zeros(len(cases), dtype=torch.float64, device=cases.device)
+    with pyro.plate("cases", len(cases), dim=-1):
+        state = model.start(cases)
+        for position in range(steps):
+            with _Drawn(model, position, zero) as drawn:
+                model.emit(state)
+                time = time + drawn.elapsed
+                state = model.update(state, Event(drawn.gap, drawn.mark, time))

@@ -1,0 +1,80 @@
+"""Saving and loading models. A file holds tensors and JSON, and loading runs no code from it."""
+
+import os
+from dataclasses import asdict
+from typing import Any
+
+import torch
+
+from pptpp.errors import Error, quoted
+from pptpp.learning import processes
+from pptpp.learning.tensor_files import FilePath, group, grouped, read_tensors, write_tensors
+from pptpp.models.registry import build, name_of
+from pptpp.protocol import Attribute, Conventions, Model
+
+
+def save(model: Model, path: FilePath) -> None:
+    """Write `model` to `path`, whole or not at all. Under torchrun, only the first process does."""
+    if not isinstance(model, Model):
+        raise Error(f"save takes the model and then the path, and got a {type(model).__name__}.")
+    header = {
+        "model": name_of(model),
+        "class": type(model).__name__,
+        "options": model.options,
+        "marks": model.marks,
+        "unit": model.unit,
+        "conventions": asdict(model.conventions),
+    }
+    if processes.leads():
+        tensors = grouped(weights=model.state_dict(), prepared=model.prepared)
+        write_tensors(path, "model", tensors, header)
+
+
+def load(
+    path: FilePath,
+    into: Model | type[Model] | None = None,
+    *,
+    device: str | torch.device | None = None,
+) -> Model:
+    """Read a model that `save` wrote. For your own, give its class or an instance as `into`."""
+    tensors, header = read_tensors(path, "model")
+    name = os.fspath(path)
+    if into is None and header["model"] is None:
+        raise Error(
+            f"{name} holds a model of the class {quoted(header['class'])}, which is not built in. "
+            f"Name the class: load(path, into={header['class']}), or on the command line "
+            f"--model module:{header['class']}."
+        )
+    with torch.random.fork_rng(devices=[]):
+        model = into
+        if not isinstance(model, Model):
+            model = build(
+                model or header["model"], header["marks"], header["unit"], header["options"]
+            )
+        where = model.device if device is None else processes.find_device(device)
+        if list(model.marks) != header["marks"]:
+            raise Error(
+                f"{name} was saved with the marks {header['marks'][:9]}, and this "
+                f"{type(model).__name__} has {list(model.marks[:9])}."
+            )
+        model.unit = header["unit"]
+        model.adapt(_conventions(header["conventions"]))
+    try:
+        model.load_state_dict(group(tensors, "weights"))
+    except RuntimeError as problem:
+        raise Error(
+            f"{name} holds a {header['class']}, whose weights do not fit this "
+            f"{type(model).__name__}: {' '.join(str(problem).split()[5:])}"
+        ) from problem
+    model.prepared = {key: value.to(where) for key, value in group(tensors, "prepared").items()}
+    return model.to(where).eval()
+
+
+def _conventions(saved: dict[str, Any]) -> Conventions:
+    """JSON has lists where the records have tuples."""
+    attributes = tuple(Attribute(**_tuples(each)) for each in saved["attributes"])
+    return Conventions(**_tuples(saved) | {"attributes": attributes})
+
+
+def _tuples(saved: dict[str, Any]) -> dict[str, Any]:
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in saved.items()}
