@@ -29,10 +29,10 @@ def ticks_in(unit: str | None) -> float:
 
 def since(moment: Any, origin: np.ndarray, unit: str | None) -> np.ndarray:
     """`moment - origin` as float64 in `unit`."""
-    span = moment - origin
-    if span.dtype.kind != "m":
-        return span
-    return span.astype("m8[us]", copy=False).view(np.int64) / ticks_in(unit)
+    if origin.dtype.kind != "M":
+        return moment - origin
+    end, start = (np.asarray(t, dtype="M8[us]").view(np.int64) for t in (moment, origin))
+    return (end - start) / ticks_in(unit)
 
 
 def at(log: Log, case: np.ndarray, time: np.ndarray) -> np.ndarray:

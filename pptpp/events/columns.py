@@ -47,6 +47,18 @@ _SUFFIXES = {
     "time": ("", "utc", "s", "ms", "sec", "seconds", "min", "minutes", "h", "hours", "days"),
     "mark": ("", "name", "type", "label", "code", "id"),
 }
+_RANKS = {
+    role: {
+        key: (tier, position)
+        for tier, stems in reversed(list(enumerate(tiers)))
+        for position, suffix in enumerate(_SUFFIXES[role])
+        for stem in stems.split()
+        for key in (stem + suffix, suffix + stem if suffix == "id" else stem + suffix)
+    }
+    for role, tiers in _NAMES.items()
+}
+# The id of an event numbers the rows far more often than it names their kind.
+_RANKS["mark"]["eventid"] = (len(_NAMES["mark"]), 0)
 
 
 @dataclass(frozen=True)
@@ -64,16 +76,7 @@ class Columns:
 
 def rank(name: str, role: str) -> tuple[int, int] | None:
     """How well a column's name fits a role, lower being better; None if it does not."""
-    key = _key(name)
-    for tier, stems in enumerate(_NAMES[role]):
-        for position, suffix in enumerate(_SUFFIXES[role]):
-            stem = key.removesuffix(suffix)
-            if suffix == "id" and role == "case" and stem == key:
-                stem = key.removeprefix("id")
-            if stem in stems.split():
-                # The id of an event numbers the rows far more often than it names their kind.
-                return (len(_NAMES[role]), 0) if key == "eventid" else (tier, position)
-    return None
+    return _RANKS[role].get(_key(name))
 
 
 def find(name: object, names: Sequence[str], purpose: str) -> str:

@@ -102,11 +102,10 @@ class Log:
             "finished": np.full(cases, fields.get("can_end", True)),
             "watched": _last(times, offsets),
         }
-        index = np.asarray(mark)
         return cls(
             ids=np.asarray(ids, dtype=object),
             offsets=offsets,
-            mark=rank[index] if index.size else np.zeros(0, dtype=np.int64),
+            mark=rank[np.asarray(mark)] if offsets[-1] else np.zeros(0, dtype=np.int64),
             marks=tuple(names),
             time=times,
             **defaults | fields,

@@ -7,7 +7,8 @@ import pyarrow.compute as pc
 from pptpp.errors import quoted
 from pptpp.events.table import BadValue, flags, trimmed
 
-MISSING = ["na", "n/a", "#n/a", "nan", "nat", "null", "none", "\\n", "-", "?"]
+_MISSING = ["na", "n/a", "nan", "nat", "null", "none", "\\n", "-", "?"]
+_MISSING += ["#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "inf", "-inf"]
 
 _SPACES = "'’ \u00a0\u202f"
 
@@ -23,7 +24,7 @@ _PATTERNS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
 def present(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """Trimmed text, with null for a blank or for a word such as NULL that stands for one."""
     text = trimmed(column)
-    return pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(MISSING, text.type)), None, text)
+    return pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(_MISSING, text.type)), None, text)
 
 
 def is_number(text: pa.ChunkedArray) -> np.ndarray:

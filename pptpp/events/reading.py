@@ -47,7 +47,7 @@ def read_log(
             none: one long stream, marks alone, or one kind of event. `time` may name two
             columns, a date and a time of day.
         time_format: a `strptime` format for the date or the whole time, "epoch" for numbers
-            since 1970, or "number" for plain numbers.
+            since 1970, "excel" for a spreadsheet's days since 1900, or "number".
         decimal: the decimal sign, "." or ",", where the numbers do not tell.
         unit: the unit of plain numbers, or the one in which to count dates in place of "h".
         start: the time at which every case starts; by default each starts with its first event.
@@ -96,7 +96,7 @@ def read_log(
     values = {}
     for given, column in kept.items():
         with located(name, table, column):
-            values[given] = read_attribute(rows.others[column], first_rows, decimal)
+            values[given] = read_attribute(given, rows.others[column], first_rows, decimal)
     chosen = {"case": columns.case, "time": " + ".join(columns.time) or None, "mark": columns.mark}
     notes = (*rows.notes, *["The rows ran newest first, and were reversed."] * newest_first)
     provenance = Provenance(name, chosen, rows.times.spelling if rows.times else None, notes)

@@ -1,5 +1,6 @@
 """The rows of a table as checked events: a case, a time and a mark for each."""
 
+import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -80,6 +81,9 @@ def read_rows(
         with located(source, table, columns.time[0]):
             written = _joined([data[name] for name in columns.time])
             times = read_times(written, decimal=decimal, lenient=lenient, **time_options)
+        if time_options["time_format"] is None and time_options["epochs"]:
+            with located(source, table, columns.time[0]):
+                _refuse_serial_days(times, columns.time[0])
         missing["time", columns.time[-1]] = times.missing
     if columns.mark is not None:
         with located(source, table, columns.mark):
@@ -111,6 +115,19 @@ def read_rows(
     return _subset(replace(rows, dropped=len(faulty)), wanted & ~bad)
 
 
+def _refuse_serial_days(times: Times, name: str) -> None:
+    """A spreadsheet shows a date as a number near 45,000 once the cell has lost its format."""
+    if times.dated or times.unit or name.casefold() in ("time", "t"):
+        return
+    known = times.values[~times.missing]
+    if known.size and 32_874 < known.min() <= known.max() < 54_789:
+        raise BadValue(
+            int(times.missing.argmin()),
+            "these can be plain numbers or a spreadsheet's days since 1900. Say which with "
+            'time_format= (--time-format): "number" or "excel".',
+        )
+
+
 def _joined(parts: list[pa.ChunkedArray]) -> pa.ChunkedArray:
     if len(parts) == 1:
         return parts[0]
@@ -131,7 +148,9 @@ def _marks(
             f"{limits.MAX_MARKS:,}. Name another with mark= (--mark-column), or cut numbers into "
             "marks with bins= (--bins)."
         )
-    return mark, names.to_pylist()
+    # A Mac stores "ö" as two characters, but a keyboard types it into a query as one.
+    texts = names.to_pylist()
+    return mark, texts if verbatim else [unicodedata.normalize("NFC", text) for text in texts]
 
 
 def _lifecycle_column(table: Table) -> str:

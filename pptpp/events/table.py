@@ -15,6 +15,8 @@ from pptpp.errors import Error
 
 HEAD_ROWS = 1000
 
+_BLANKS = " \t\r\n\v\f\0\u00a0\u2009\u200b\u202f\u3000\ufeff"
+
 
 class BadValue(Error):
     """A fault in one row of a column; whoever knows the source adds the place."""
@@ -112,18 +114,18 @@ def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 def trimmed(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """A column as text without surrounding blanks, and null where nothing is left."""
-    text = pc.utf8_trim_whitespace(as_text(column))
+    text = pc.utf8_trim(as_text(column), _BLANKS)
     return pc.if_else(pc.equal(text, ""), None, text)
 
 
 def encode(column: pa.ChunkedArray, verbatim: bool = False) -> tuple[np.ndarray, pa.Array]:
     """Each row's index into the distinct texts of a column, -1 if it is blank; and those texts."""
     if not pa.types.is_dictionary(column.type):
-        column = pc.dictionary_encode(
-            column if pa.types.is_integer(column.type) else as_text(column)
-        )
+        column = column if pa.types.is_integer(column.type) else as_text(column)
+        column = pc.dictionary_encode(column)
     whole = column.combine_chunks()
-    codes = whole.indices.cast(pa.int32()).fill_null(-1).to_numpy()
+    indices = whole.indices.cast(pa.int32())
+    codes = (indices.fill_null(-1) if indices.null_count else indices).to_numpy()
     texts = as_text(pa.chunked_array([whole.dictionary]))
     clean = texts if verbatim else trimmed(texts)
     if clean.equals(texts) and not clean.null_count:

@@ -57,18 +57,18 @@ def read_times(
 ) -> Times:
     """Read a column under one spelling.
 
-    `time_format` is "number", "epoch", a `strptime` format, or None to tell. Numbers that all
-    fall between 1980 and 2100 as a count from 1970 are taken as such, if `epochs`. With
+    `time_format` is "number", "epoch", "excel", a `strptime` format, or None to tell. Numbers
+    that all fall between 1980 and 2100 as a count from 1970 are taken as such, if `epochs`. With
     `lenient`, an unreadable value is missing and not an error.
 
     >>> read_times(pa.chunked_array([["13/04/2025 9:30 pm", "03/04/2025"]])).values.astype("M8[m]")
     array(['2025-04-13T21:30', '2025-04-03T00:00'], dtype='datetime64[m]')
     """
-    numeric = time_format in ("number", "epoch")
+    numeric = time_format in ("number", "epoch", "excel")
     if time_format is not None and not numeric and "%" not in str(time_format):
         raise Error(
-            f'The time format {quoted(str(time_format))} is not "number", "epoch" or a strptime '
-            'format such as "%d/%m/%Y %H:%M".'
+            f'The time format {quoted(str(time_format))} is not "number", "epoch", "excel" or a '
+            'strptime format such as "%d/%m/%Y %H:%M".'
         )
     kind = column.type
     if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
@@ -87,6 +87,8 @@ def read_times(
         if lenient:
             column = pc.if_else(is_number(present(column)), column, None)
     numbers = read_numbers(column, decimal)
+    if time_format == "excel":
+        return _serial_days(numbers)
     if time_format == "number" or not (epochs or time_format):
         return Times(numbers, "plain numbers")
     return _numbered_dates(column, numbers, time_format == "epoch")
@@ -135,6 +137,14 @@ def _durations(text: pa.ChunkedArray, lenient: bool) -> Times:
         for name in ("hours", "minutes", "seconds")
     )
     return Times((hours * 3600 + minutes * 60 + seconds) / 3600, "hours:minutes:seconds", unit="h")
+
+
+def _serial_days(days: np.ndarray) -> Times:
+    known = np.abs(days) < 3e6
+    # A spreadsheet keeps no finer than milliseconds; further digits are rounding.
+    since = np.rint(np.where(known, days, 0.0) * 86_400_000).astype("m8[ms]")
+    dates = np.datetime64("1899-12-30", "us") + since
+    return Times(np.where(known, dates, np.datetime64("NaT")), "a spreadsheet's days since 1900")
 
 
 def _numbered_dates(column: pa.ChunkedArray, numbers: np.ndarray, insist: bool) -> Times:

@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import lzma
+import math
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -13,6 +14,7 @@ import charset_normalizer
 from pptpp.errors import Error
 from pptpp.events import limits
 
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 
@@ -55,10 +57,18 @@ def content(path: Path) -> bytes:
 def utf8(path: Path) -> bytes:
     """The file's text in UTF-8, without a byte order mark."""
     data = content(path)
-    if data.isascii() and b"\0" not in data[:100]:
-        return data
-    encodings = ["utf_8", "utf_16", "utf_16_le", "cp1252"]
-    match = charset_normalizer.from_bytes(data, cp_isolation=encodings, threshold=1.0).best()
-    if match is None:
-        raise Error("it is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
-    return str(match).encode()
+    if not data.isascii():
+        # Any text counts as plausible, or valid UTF-8 with rare letters is taken for Windows-1252.
+        matches = charset_normalizer.from_bytes(
+            data, cp_isolation=_ENCODINGS, threshold=math.inf, language_threshold=math.inf
+        )
+        valid = sorted(matches, key=lambda match: _ENCODINGS.index(match.encoding))
+        data = str(valid[0]).encode() if valid else b"\0"
+    if b"\0" in data[:16]:
+        raise Error(
+            "it is not text in UTF-8, Windows-1252, or UTF-16 with a byte order mark. "
+            "Save it as UTF-8, or give it the suffix of its format."
+        )
+    if not data or data.isspace():
+        raise Error("it is empty.")
+    return data

@@ -1,6 +1,5 @@
 """JSON and JSON Lines: a record for each event, or one for each case as EasyTPP writes them."""
 
-import io
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -39,11 +38,11 @@ def read(path: Path) -> Table:
 
 def _records(data: bytes) -> tuple[str, Iterator[tuple[int, Any]]]:
     """Whether records are counted by "line" or by "record", and each with its number."""
-    lines = ((number, line) for number, line in enumerate(io.BytesIO(data), 1) if line.strip())
+    lines = ((number, line) for number, line in enumerate(data.splitlines(), 1) if line.strip())
     try:
         document = _parsed(data, 0)
     except _SeveralValues:
-        return "line", ((number, _parsed(line.rstrip(), number)) for number, line in lines)
+        return "line", ((number, _parsed(line, number)) for number, line in lines)
     if isinstance(document, dict):
         inner = [v for v in document.values() if v and isinstance(v, list) and type(v[0]) is dict]
         document = inner[0] if len(inner) == 1 else [document]
