@@ -13,9 +13,12 @@ _HOMES = {
     "Log": "pptpp.events",
     "Model": "pptpp.protocol",
     "ask": "pptpp.asking",
+    "explain": "pptpp.explaining",
     "inspect": "pptpp.events",
+    "evaluate": "pptpp.learning",
     "fit": "pptpp.fitting",
     "load": "pptpp.saving",
+    "observe": "pptpp.observing",
     "read_log": "pptpp.events",
     "save": "pptpp.saving",
 }

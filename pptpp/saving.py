@@ -1,7 +1,7 @@
 """Saving and loading models. A file holds tensors and JSON, and loading runs no code from it."""
 
 import os
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import torch
@@ -73,7 +73,7 @@ def load(
 def _conventions(saved: dict[str, Any]) -> Conventions:
     """JSON has lists where the records have tuples."""
     attributes = tuple(Attribute(**_tuples(each)) for each in saved["attributes"])
-    return Conventions(**_tuples(saved) | {"attributes": attributes})
+    return replace(Conventions(**_tuples(saved)), attributes=attributes)
 
 
 def _tuples(saved: dict[str, Any]) -> dict[str, Any]:

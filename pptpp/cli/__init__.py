@@ -10,7 +10,10 @@ from pptpp.errors import Error
 
 # Each is a module here, with a one-line docstring, `configure(parser)` and `run(args)`. They import
 # torch and pandas inside `run`, so that --help is instant.
-COMMANDS: tuple[str, ...] = ("fit",)
+COMMANDS: tuple[str, ...] = (
+    "fit",
+    "evaluate",
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

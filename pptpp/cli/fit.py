@@ -10,7 +10,6 @@ from pptpp.errors import Error
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    """Add this command's arguments."""
     parser.add_argument("log", metavar="LOG", help="the event log")
     parser.add_argument("-o", "--output", required=True, metavar="MODEL", help="the file to write")
     parser.add_argument(
@@ -33,7 +32,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    """Fit and save."""
     from pptpp.fitting import fit
     from pptpp.learning.processes import leads
     from pptpp.learning.tensor_files import check_writable

@@ -8,6 +8,16 @@
 
 from pptpp.learning.attributes import cases_of
 from pptpp.learning.encoding import encode, record, unit_factor, unreadable
+from pptpp.learning.evaluation import Evaluation, evaluate
 from pptpp.learning.fitting import fit
 
-__all__ = ["cases_of", "encode", "fit", "record", "unit_factor", "unreadable"]
+__all__ = [
+    "Evaluation",
+    "cases_of",
+    "encode",
+    "evaluate",
+    "fit",
+    "record",
+    "unit_factor",
+    "unreadable",
+]

@@ -99,7 +99,9 @@ def _attribute(model: Model, name: str) -> Attribute:
 def _numbers(attribute: Attribute, values: np.ndarray) -> np.ndarray:
     """The numbers or the levels' indices, NaN where unknown."""
     if attribute.levels:
-        index = {level: float(at) for at, level in enumerate(attribute.levels)}
+        index: dict[str | None, float] = {
+            level: float(at) for at, level in enumerate(attribute.levels)
+        }
         return np.array([index.get(_level(value), math.nan) for value in values])
     numbers = pd.to_numeric(pd.Series(values), errors="coerce").to_numpy(float, na_value=np.nan)
     if (bad := ~np.isfinite(numbers) & pd.notna(values)).any():

@@ -34,7 +34,7 @@ def _timing(log: Log, factor: float) -> dict[str, Any]:
         "gaps": tuple(np.quantile(seen, np.linspace(0, 1, 41)).tolist()),
         "span": span,
     }
-    if log.dated:
+    if log.dated and log.time is not None:
         origin = seconds(log.local_origin)
         second = clock.ticks_in(log.unit) / 1e6
         time_of_day = np.rint(origin[log.case] + log.time * second) % 86400

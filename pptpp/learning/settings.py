@@ -44,12 +44,16 @@ def settings_for(model: Model, events: int, given: Mapping[str, Any]) -> Setting
                 f"fit has no option {name}.{suggestion(name, kinds)} "
                 "A model's own options, such as its width, go in options={...}."
             )
-        whole, zero = kinds[name] is int, name in ("validation", "weight_decay")
-        valid = isinstance(value, Integral if whole else Real) and (
-            value > 0 or (zero and not value)
-        )  # type: ignore[operator]
-        if not valid or (name == "validation" and value >= 1):
-            kind = "a positive whole number" if whole else "a positive number"
-            kind = "a share from 0 to below 1, or a log" if name == "validation" else kind
-            raise Error(f"{name} must be {kind}, and not {value!r}.")
+        _check(name, value, whole=kinds[name] is int)
     return Settings(**chosen)
+
+
+def _check(name: str, value: Any, whole: bool) -> None:
+    number = float(value) if isinstance(value, Integral if whole else Real) else math.nan
+    if name == "validation":
+        valid, kind = 0 <= number < 1, "a share from 0 to below 1, or a log"
+    else:
+        valid = number > 0 or (name == "weight_decay" and number == 0)
+        kind = "a positive whole number" if whole else "a positive number"
+    if not valid:
+        raise Error(f"{name} must be {kind}, and not {value!r}.")

@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import tempfile
-import uuid
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from pptpp.atomic import replacing
 from pptpp.errors import Error
 
 FORMAT = 1
@@ -43,18 +43,8 @@ def write_tensors(
     text = json.dumps(header)
     metadata = {"pptpp": kind, "format": str(FORMAT), "header": text}
     content = safetensors.torch.save(copies, metadata | {"sha256": _digest(text, copies)})
-    target = Path(path).expanduser().resolve()
-    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(target)
-    except OSError as problem:
-        raise Error(f"Cannot write {os.fspath(path)}: {problem.strerror}.") from problem
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(path) as file:
+        file.write(content)
 
 
 def read_tensors(path: FilePath, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:

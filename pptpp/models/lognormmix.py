@@ -29,9 +29,9 @@ class CondLogNormMix(Model):
     its time. To swap a part, set one of the three class attributes in a subclass.
     """
 
-    encoder_type: ClassVar[Callable[[int, int], Encoder]] = GRU
-    gap_head_type: ClassVar[Callable[[int, int], nn.Module]] = LogNormalHead
-    mark_head_type: ClassVar[Callable[[int, int, int], nn.Module]] = ConditionalMarkHead
+    encoder_type: ClassVar[Callable[..., Encoder]] = GRU
+    gap_head_type: ClassVar[Callable[..., nn.Module]] = LogNormalHead
+    mark_head_type: ClassVar[Callable[..., nn.Module]] = ConditionalMarkHead
 
     def __init__(
         self,

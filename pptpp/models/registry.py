@@ -58,7 +58,7 @@ def build(
     if not (isinstance(kind, type) and issubclass(kind, Model)):
         raise Error(f"{kind!r} is not a model. Give a name, a pptpp.Model or a subclass of it.")
     signature = inspect.signature(kind)
-    given = {"marks": marks, "unit": unit}
+    given: dict[str, Any] = {"marks": marks, "unit": unit}
     arguments = {name: value for name, value in given.items() if name in signature.parameters}
     arguments |= {**preset, **options}
     try:

@@ -40,9 +40,9 @@ class TallyMix(Model):
     Parts are swapped as in `CondLogNormMix`.
     """
 
-    encoder_type: ClassVar[Callable[[int, int], Encoder]] = LSTM
-    gap_head_type: ClassVar[Callable[[int, int], nn.Module]] = LogNormalHead
-    mark_head_type: ClassVar[Callable[[int, int, int], nn.Module]] = ConditionalMarkHead
+    encoder_type: ClassVar[Callable[..., Encoder]] = LSTM
+    gap_head_type: ClassVar[Callable[..., nn.Module]] = LogNormalHead
+    mark_head_type: ClassVar[Callable[..., nn.Module]] = ConditionalMarkHead
     fit_options: ClassVar[Mapping[str, Any]] = {"learning_rate": 0.005, "weight_decay": 0.1}
 
     def __init__(

@@ -130,6 +130,6 @@ class Model(PyroModule):
     @property
     def device(self) -> torch.device:
         """Where the model's tensors are."""
-        tensor = next(self.parameters(), None)
+        tensor: Tensor | None = next(self.parameters(), None)
         tensor = next(self.buffers(), None) if tensor is None else tensor
         return torch.device("cpu") if tensor is None else tensor.device

@@ -1,13 +1,13 @@
 """A model's whole-sequence Pyro program: the loop over `emit` and `update`, in a plate."""
 
-from typing import Any
+from typing import Any, cast
 
 import pyro
 import pyro.distributions as dist
 import torch
 from pyro import poutine
 from pyro.poutine.messenger import Messenger
-from torch import Tensor
+from torch import BoolTensor, Tensor
 
 from pptpp.errors import Error
 from pptpp.protocol.likelihood import score, score_all, steps_of
@@ -62,7 +62,7 @@ def _observe(model: Model, record: Record) -> None:
                         if site in scores.sites:
                             _observed(site, value, getattr(scores, site))
                 if position < longest:
-                    with poutine.mask(mask=position < histories.length):
+                    with poutine.mask(mask=cast(BoolTensor, position < histories.length)):
                         state = model.update(state, histories.event(slice(None), position))
 
 

@@ -153,5 +153,9 @@ class Conventions:
     def seen(self, gap: Tensor, dtype: torch.dtype) -> Tensor:
         """The gap that `emit` and `update` see: half the resolution for a tie, and never 0."""
         if self.resolution:
-            gap = torch.where(gap < self.resolution * (1 - 1e-6), self.resolution / 2, gap)
+            gap = torch.where(self.is_tie(gap), self.resolution / 2, gap)
         return gap.clamp(1e-30, 1e30).to(dtype)
+
+    def is_tie(self, gap: Tensor) -> Tensor:
+        """Whether a gap is below the resolution by more than a rounding error."""
+        return gap < self.resolution * (1 - 1e-6)
