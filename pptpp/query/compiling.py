@@ -5,13 +5,14 @@ from dataclasses import dataclass
 
 from pptpp.errors import Error
 from pptpp.query import tree
+from pptpp.query.building import Expression
 from pptpp.query.graph import Graph
 from pptpp.query.minimising import complete_if_small
 from pptpp.query.outcomes import Machine, Measure
 from pptpp.query.parsing import parse
 from pptpp.query.setting import Setting, settle_scope
 
-QueryLike = str | tree.Node
+QueryLike = str | tree.Node | Expression
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ def compile_query(
     setting = Setting(parsed, marks, unit=unit, timed=timed, ends=ends)
     machine = Machine(parsed, setting)
     graph = Graph(machine, marks)
-    complete_if_small(graph, can_end=setting.can_end)
+    complete_if_small(graph)
     return Compiled(
         text=query.strip() if isinstance(query, str) else str(parsed),
         scope=settled_scope,

@@ -18,7 +18,7 @@ class Tally:
         """Take an event, and return what it adds."""
         return 0
 
-    def timeout(self, cells: np.ndarray, timer: np.ndarray) -> None:
+    def timeout(self, cells: np.ndarray, fired: np.ndarray) -> None:
         pass
 
     def to_come(self, cells: np.ndarray) -> tuple[Any, Any]:
@@ -91,8 +91,8 @@ class _InTime(Tally):
     def event(self, cells: np.ndarray, classes: np.ndarray) -> np.ndarray:
         return (cells[self.over] == 0) & self.members[classes]
 
-    def timeout(self, cells: np.ndarray, timer: np.ndarray) -> None:
-        cells[self.over] |= timer == self.timer
+    def timeout(self, cells: np.ndarray, fired: np.ndarray) -> None:
+        cells[self.over] |= fired[self.timer]
 
     def to_come(self, cells: np.ndarray) -> tuple[int, np.ndarray]:
         return 0, np.where(cells[self.over], 0, MANY)
@@ -158,9 +158,9 @@ class NumberAtMost(Part):
         if self.against_never:
             cells[self.lead] = 0
 
-    def timeout(self, cells: np.ndarray, timer: np.ndarray) -> None:
-        self.left.timeout(cells, timer)
-        self.right.timeout(cells, timer)
+    def timeout(self, cells: np.ndarray, fired: np.ndarray) -> None:
+        self.left.timeout(cells, fired)
+        self.right.timeout(cells, fired)
 
     def judge(self, cells: np.ndarray) -> np.ndarray:
         least, most = self.left.to_come(cells)

@@ -22,7 +22,7 @@ class Graph:
     A path carries `clocks` float64 registers, at first 0. Timer j's deadline is
     `registers @ timer_weights[j] + timer_offset[j]`. An event at time t first fires each timer
     with t > deadline (t >= deadline where `timer_closed`), in any order, then stamps, then moves.
-    `follow` spells this out.
+    `step` spells this out.
 
     A decided node's outcome is `min(value + registers[plus] - registers[minus], cap)`, where an
     index of -1 adds nothing. It counts only where `given` is true.
@@ -46,14 +46,15 @@ class Graph:
     def __init__(self, machine: Machine, marks: Sequence[str]) -> None:
         layout = machine.layout
         self._machine = machine
-        self.marks = marks
+        self.marks, self.unit = marks, layout.setting.unit
+        self.measure, self.can_end = machine.reading.measure, layout.setting.can_end
         self.mark_class = layout.setting.mark_class
         self.classes = layout.setting.classes
         self.clocks = len(layout.registers)
         # What each register records, and which one takes the event's mark in place of its time.
-        self.register_names = [str(holds) for holds in layout.registers]
+        self.registers = list(layout.registers)
         self.stamp_marks = np.zeros(self.clocks, bool)
-        if machine.reading.measure == "mark":
+        if self.measure == "mark":
             self.stamp_marks[machine.reading.plus] = True
         self.timer_weights = np.zeros((len(layout.timers), self.clocks))
         for row, (weights, _, _) in zip(self.timer_weights, layout.timers, strict=True):
@@ -84,7 +85,10 @@ class Graph:
         if self.complete:
             return
         nodes = np.asarray(nodes, np.int64)
-        nodes = np.unique(nodes[self.next[nodes, 0] < 0])
+        nodes = nodes[self.next[nodes, 0] < 0]
+        if not len(nodes):
+            return
+        nodes = np.unique(nodes)
         at_once = max(1, _CELLS_AT_ONCE // self.cells_per_expansion)
         for begin in range(0, len(nodes), at_once):
             self._expand(nodes[begin : begin + at_once])
@@ -99,23 +103,28 @@ class Graph:
         """The node that one path reaches, and its outcome (NaN if open). Plain and slow."""
         node, registers = self.start, np.zeros(self.clocks)
         for mark, time in zip(marks, times, strict=True):
-            deadlines = self.timer_weights @ registers + self.timer_offset
-            for timer, deadline in enumerate(deadlines):
-                if time > deadline or (time == deadline and self.timer_closed[timer]):
-                    self.expand(np.array([node]))
-                    node = self.timeout[node, timer]
-            self.expand(np.array([node]))
-            stamped = self.stamps[node, self.mark_class[mark]]
-            registers[stamped] = np.where(self.stamp_marks, mark, time)[stamped]
-            node = self.next[node, self.mark_class[mark]]
+            node, registers = self.step(node, registers, mark, time)
         if ended:
             self.expand(np.array([node]))
-            node = self.ending[node]
+            node = int(self.ending[node])
         if not self.decided[node]:
-            return int(node), math.nan
+            return node, math.nan
         padded = np.append(registers, 0.0)
         outcome = self.value[node] + padded[self.plus[node]] - padded[self.minus[node]]
-        return int(node), float(min(outcome, self.cap[node]))
+        return node, float(min(outcome, self.cap[node]))
+
+    def step(
+        self, node: int, registers: np.ndarray, mark: int, time: float
+    ) -> tuple[int, np.ndarray]:
+        """One path's node and registers after one event."""
+        for timer, deadline in enumerate(self.timer_weights @ registers + self.timer_offset):
+            if time > deadline or (time == deadline and self.timer_closed[timer]):
+                self.expand(np.array([node]))
+                node = self.timeout[node, timer]
+        self.expand(np.array([node]))
+        stamped = self.stamps[node, self.mark_class[mark]]
+        registers = np.where(stamped, np.where(self.stamp_marks, mark, time), registers)
+        return int(self.next[node, self.mark_class[mark]]), registers
 
     def to_networkx(self, limit: int = 20_000) -> networkx.MultiDiGraph:
         """The first `limit` nodes by distance from the start, with edges labelled for people."""
@@ -147,11 +156,18 @@ class Graph:
         self.stamps[nodes] = stamps.T.reshape(count, self.classes, self.clocks)
         if timers:
             after = cells.repeat(timers, axis=1)
-            self._machine.timeout(after, np.tile(np.arange(timers), count))
+            self._machine.timeout(after, np.tile(self._implied_timers(), count))
             targets = self._nodes(after)
             self.timeout[nodes] = targets.reshape(count, timers)
         targets = self._decided_nodes(*self._machine.ending(cells))
         self.ending[nodes] = targets
+
+    def _implied_timers(self) -> np.ndarray:
+        """[i, j]: whether passing deadline j means passing i, and a last row of false."""
+        weights, offset, closed = self.timer_weights, self.timer_offset, self.timer_closed
+        alike = (weights[:, None] == weights).all(axis=2)
+        tied = (offset[:, None] == offset) & (closed[:, None] >= closed)
+        return np.pad(alike & ((offset[:, None] < offset) | tied), ((0, 1), (0, 0)))
 
     def _nodes(self, cells: np.ndarray) -> np.ndarray:
         """The node for each column of `cells`, added if it is new."""

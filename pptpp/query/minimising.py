@@ -12,22 +12,22 @@ _CELLS = 20_000_000
 _LAYER_COST = 1_500  # numpy's overhead for one layer, in nodes' worth of one cell
 
 
-def complete_if_small(graph: Graph, *, can_end: bool) -> None:
+def complete_if_small(graph: Graph) -> None:
     work = 0
     for _ in range(_LAYERS):
         frontier = np.flatnonzero(graph.next[:, 0] < 0)
         if not len(frontier):
-            return _minimise(graph, can_end)
+            _minimise(graph)
+            return
         width = graph.cells_per_expansion // (graph.classes + len(graph.timer_offset))
         work += len(frontier) * graph.cells_per_expansion + _LAYER_COST * width
         if graph.size > _NODES or work > _CELLS:
-            break
+            return
         graph.expand(frontier)
-    return None
 
 
-def _minimise(graph: Graph, can_end: bool) -> None:
-    if not can_end:
+def _minimise(graph: Graph) -> None:
+    if not graph.can_end:
         _forget_endings(graph)
     plain = graph.decided & (graph.plus < 0)
     if graph.clocks or len(graph.timer_offset):

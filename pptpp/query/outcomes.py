@@ -28,7 +28,7 @@ class Reading:
     def event(self, cells: np.ndarray, arrival: Arrival, live: np.ndarray) -> None:
         raise NotImplementedError
 
-    def timeout(self, cells: np.ndarray, timer: np.ndarray) -> None:
+    def timeout(self, cells: np.ndarray, fired: np.ndarray) -> None:
         pass
 
     def value(self, cells: np.ndarray) -> np.ndarray:
@@ -50,8 +50,8 @@ class _Truth(Reading):
     def event(self, cells: np.ndarray, arrival: Arrival, live: np.ndarray) -> None:
         self.part.advance(cells, arrival, live)
 
-    def timeout(self, cells: np.ndarray, timer: np.ndarray) -> None:
-        self.part.timeout(cells, timer)
+    def timeout(self, cells: np.ndarray, fired: np.ndarray) -> None:
+        self.part.timeout(cells, fired)
 
     def value(self, cells: np.ndarray) -> np.ndarray:
         return np.array([0.0, np.nan, 1.0])[self.part.settle(cells) + 1]
@@ -74,8 +74,8 @@ class _Number(Reading):
     def event(self, cells: np.ndarray, arrival: Arrival, live: np.ndarray) -> None:
         cells[self.sum] += self.tally.event(cells, arrival.classes)
 
-    def timeout(self, cells: np.ndarray, timer: np.ndarray) -> None:
-        self.tally.timeout(cells, timer)
+    def timeout(self, cells: np.ndarray, fired: np.ndarray) -> None:
+        self.tally.timeout(cells, fired)
 
     def value(self, cells: np.ndarray) -> np.ndarray:
         least, most = self.tally.to_come(cells)
@@ -188,9 +188,9 @@ class Machine:
             part.advance(cells, arrival, np.ones(len(classes), bool))
         return arrival.stamps
 
-    def timeout(self, cells: np.ndarray, timer: np.ndarray) -> None:
+    def timeout(self, cells: np.ndarray, fired: np.ndarray) -> None:
         for part in (self.reading, self.reached, self.condition):
-            part.timeout(cells, timer)
+            part.timeout(cells, fired)
 
     def settle(self, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Wipe what no longer matters, and return each node's outcome."""

@@ -5,7 +5,7 @@ work in place on a batch of nodes, `cells[cell, node]`, and all start from zeros
 decided its cells are wiped, so that nodes which differ only in what no longer matters are equal.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,14 +23,14 @@ class Layout:
     def __init__(self, setting: Setting) -> None:
         self.setting = setting
         self.width = 0
-        self.registers: dict[Hashable, int] = {}
+        self.registers: dict[tree.Node, int] = {}
         self.timers: dict[Timer, int] = {}
 
     def cell(self) -> int:
         self.width += 1
         return self.width - 1
 
-    def register(self, holds: Hashable) -> int:
+    def register(self, holds: tree.Node) -> int:
         return self.registers.setdefault(holds, len(self.registers))
 
     def timer(self, weights: dict[int, float], offset: float, *, closed: bool = False) -> int:
@@ -60,8 +60,11 @@ class Part:
     def event(self, cells: np.ndarray, arrival: Arrival, live: np.ndarray) -> None:
         """Take an event. Only nodes that are `live`, where this part matters, may stamp."""
 
-    def timeout(self, cells: np.ndarray, timer: np.ndarray) -> None:
-        """Take the news that an event is arriving after the deadline of `timer[node]`."""
+    def timeout(self, cells: np.ndarray, fired: np.ndarray) -> None:
+        """Take the news that an event is arriving after the deadlines `fired[timer, node]`.
+
+        The last row is all false, so that the timer -1 never fires.
+        """
 
     def judge(self, cells: np.ndarray) -> Any:
         """The verdict that the cells imply."""
@@ -124,9 +127,9 @@ class Product(Part):
         for part in self.parts:
             part.advance(cells, arrival, live)
 
-    def timeout(self, cells: np.ndarray, timer: np.ndarray) -> None:
+    def timeout(self, cells: np.ndarray, fired: np.ndarray) -> None:
         for part in self.parts:
-            part.timeout(cells, timer)
+            part.timeout(cells, fired)
 
     def judge(self, cells: np.ndarray) -> np.ndarray:
         return self.sign * np.min([self.inner_sign * p.settle(cells) for p in self.parts], axis=0)

@@ -9,6 +9,11 @@ def is_time(term: tree.Term) -> bool:
     return isinstance(tree.uncapped(term), tree.Time | tree.Delay)
 
 
+def speaks_of_time(node: tree.Node) -> bool:
+    duration = isinstance(node, tree.Constant) and node.unit is not None
+    return duration or isinstance(node, tree.Time | tree.Delay)
+
+
 def whole(number: tree.Constant, least: int) -> int:
     """`number` as an event number or a count."""
     _check_horizon(number)

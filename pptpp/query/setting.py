@@ -6,6 +6,7 @@ import numpy as np
 
 from pptpp.errors import Error, quoted, suggestion
 from pptpp.query import tree
+from pptpp.query.rules import speaks_of_time
 from pptpp.units import convert
 
 _MARKS_LISTED = 12
@@ -131,8 +132,7 @@ def _check_mark(node: tree.Node, marks: dict[str, int], lets: set[str], owner: s
 
 
 def _check_form(node: tree.Node, unit: str | None, timed: bool, ends: bool, owner: str) -> None:
-    duration = isinstance(node, tree.Constant) and node.unit is not None
-    if not timed and (duration or isinstance(node, tree.Time | tree.Delay)):
+    if not timed and speaks_of_time(node):
         raise node.error(
             f"the {owner} has no time, only an order of marks. "
             "Ask about event numbers, as in τ(a) <= 3 or N(a, 10)."

@@ -68,10 +68,10 @@ class TimeAtMost(Part):
             if tracker in self.stamped:
                 arrival.stamps[self.stamped[tracker]] |= here & live
 
-    def timeout(self, cells: np.ndarray, timer: np.ndarray) -> None:
+    def timeout(self, cells: np.ndarray, fired: np.ndarray) -> None:
         come = self._come(cells)
         heading_across = self._holds(cells) == (self.slope[come] > 0)
-        cells[self.flipped] ^= heading_across & (self.timer[come] == timer)
+        cells[self.flipped] ^= heading_across & fired[self.timer[come], np.arange(len(come))]
 
     def judge(self, cells: np.ndarray) -> np.ndarray:
         come, holds = self._come(cells), self._holds(cells)
@@ -132,8 +132,8 @@ class Followed(_Every):
         cells[self.bit] = waiting | trigger
         self.stamp(arrival, live & trigger & ~waiting)
 
-    def timeout(self, cells: np.ndarray, timer: np.ndarray) -> None:
-        cells[self.verdict, (cells[self.bit] == 1) & (timer == self.timer)] = -1
+    def timeout(self, cells: np.ndarray, fired: np.ndarray) -> None:
+        cells[self.verdict, (cells[self.bit] == 1) & fired[self.timer]] = -1
 
     def holds_at_end(self, cells: np.ndarray) -> np.ndarray:
         return cells[self.bit] == 0
@@ -148,8 +148,8 @@ class Preceded(_Every):
         cells[self.bit] = partner | covered & ~self.barrier[arrival.classes]
         self.stamp(arrival, live & partner)
 
-    def timeout(self, cells: np.ndarray, timer: np.ndarray) -> None:
-        cells[self.bit] *= timer != self.timer
+    def timeout(self, cells: np.ndarray, fired: np.ndarray) -> None:
+        cells[self.bit] *= ~fired[self.timer]
 
     def holds_at_end(self, cells: np.ndarray) -> bool:
         return True
