@@ -57,6 +57,13 @@ def csv_text(frame: pd.DataFrame, separator: str = ",") -> str:
     return frame.to_csv(index=False, sep=separator, lineterminator="\n", quoting=quoting)
 
 
+def json_text(value: pd.DataFrame | dict[str, Any]) -> str:
+    """A table as a JSON list with a row a line, or a dict as a JSON object."""
+    if isinstance(value, dict):
+        return json.dumps(_plain(value), ensure_ascii=False, default=str, indent=2)
+    return "[\n" + ",\n".join(_json_rows(value)) + "\n]"
+
+
 def _inert(cell: Any) -> Any:
     if isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell):
         return f"'{cell}"
@@ -105,7 +112,7 @@ _ENCODERS: dict[str, Callable[[pd.DataFrame], bytes]] = {
     ".csv.gz": lambda frame: gzip.compress(csv_text(frame).encode(), compresslevel=6, mtime=0),
     ".tsv": lambda frame: csv_text(frame, "\t").encode(),
     ".parquet": _parquet,
-    ".json": lambda frame: ("[\n" + ",\n".join(_json_rows(frame)) + "\n]\n").encode(),
+    ".json": lambda frame: f"{json_text(frame)}\n".encode(),
     ".jsonl": lambda frame: "".join(f"{row}\n" for row in _json_rows(frame)).encode(),
 }
 

@@ -29,7 +29,7 @@ def add_log_options(parser: argparse.ArgumentParser) -> None:
     ):
         add(f"--{role}-column", role, f"the column that holds the {role}", metavar="NAME")
         add(f"--no-{role}", role, without, action="store_false")
-    add("--time-format", "time_format", 'as "%%d/%%m/%%Y"; epoch, excel or number', metavar="FORMAT")
+    add("--time-format", "time_format", '"%%d/%%m/%%Y", epoch, excel or number', metavar="FORMAT")
     add("--decimal", "decimal", "the decimal sign: . or ,", choices=[".", ","], metavar="SIGN")
     add("--unit", "unit", "the unit of times that are plain numbers", choices=list(SECONDS))
     add("--start", "start", "when every case starts, if not at its first event", metavar="TIME")

@@ -32,7 +32,9 @@ def since(moment: Any, origin: np.ndarray, unit: str | None) -> np.ndarray:
     if origin.dtype.kind != "M":
         return moment - origin
     end, start = (np.asarray(t, dtype="M8[us]").view(np.int64) for t in (moment, origin))
-    return (end - start) / ticks_in(unit)
+    span = np.subtract(end, start, out=np.empty(np.broadcast(end, start).shape), casting="unsafe")
+    span /= ticks_in(unit)
+    return span
 
 
 def at(log: Log, case: np.ndarray, time: np.ndarray) -> np.ndarray:

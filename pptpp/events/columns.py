@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from pptpp.errors import Error, quoted, suggestion
 from pptpp.events.numerals import is_number, present
-from pptpp.events.table import BadValue, flags
+from pptpp.events.table import HEAD_ROWS, BadValue, Table, flags
 from pptpp.events.times import DURATION, read_times
 
 Choice = str | bool | None
@@ -47,6 +47,8 @@ _SUFFIXES = {
     "time": ("", "utc", "s", "ms", "sec", "seconds", "min", "minutes", "h", "hours", "days"),
     "mark": ("", "name", "type", "label", "code", "id"),
 }
+_ID = re.compile(r"(?i:(^|[\W_])(id|key)$|^id[\W_])|[a-z]I[Dd]$")
+_CLOCKS = ("timeofday", "clock", "hour", "uhrzeit", "heure", "hora", "ora", "tijd")
 _RANKS = {
     role: {
         key: (tier, position)
@@ -82,7 +84,11 @@ def rank(name: str, role: str) -> tuple[int, int] | None:
 def find(name: object, names: Sequence[str], purpose: str) -> str:
     """The column that a user means by `name`, whatever its letter case and blanks."""
     wanted = str(name)
-    matches = [n for n in names if n == wanted] or [n for n in names if _key(n) == _key(wanted)]
+    matches = (
+        [n for n in names if n == wanted]
+        or [n for n in names if _key(n) == _key(wanted)]
+        or [n for n in names if n.startswith("case:") and _key(n[5:]) == _key(wanted)]
+    )
     if len(matches) != 1:
         raise Error(
             f"there is no column {quoted(wanted)} for {purpose}.{suggestion(wanted, names)} "
@@ -92,10 +98,10 @@ def find(name: object, names: Sequence[str], purpose: str) -> str:
 
 
 def choose(
-    head: pa.Table, case: Choice, time: Choice | Sequence[str], mark: Choice, aside: Sequence[str]
+    table: Table, case: Choice, time: Choice | Sequence[str], mark: Choice, aside: Sequence[str]
 ) -> Columns:
     """Settle each role that is None; False means no such column. Columns `aside` are in use."""
-    names = head.column_names
+    head, names = table.head, table.head.column_names
     chosen: dict[str, list[str]] = {}
     for role, given in (("case", case), ("time", time), ("mark", mark)):
         if given is not None and given is not True:
@@ -109,18 +115,22 @@ def choose(
 
     if "time" not in chosen:
         chosen["time"] = _time(head, free())
+        if _holds_dates(pa.chunked_array([chosen["time"][:1]])):
+            raise Error("it has no header. Add a first row that names the columns.")
     for role in ("mark", "case"):
         if role not in chosen and (best := _by_name(head, free(), role)):
             chosen[role] = [best]
     labels = [name for name in free() if name not in aside and _holds_labels(head[name])]
-    for role in ("mark", "case"):
-        if role in chosen:
-            continue
-        ids = [name for name in labels if re.search(r"(?i:[\W_]id|^id[\W_].*)$|[a-z]I[Dd]$", name)]
-        if role == "case" and len(ids) == 1:
-            chosen[role] = ids
-        elif labels:
-            raise _undecided(role, labels)
+    if "mark" not in chosen and labels:
+        raise _undecided("mark", labels)
+    if "case" not in chosen:
+        ids = [name for name in free() if _ID.search(name) and name not in aside]
+        # Where many cases run at once, an id may first repeat far down the file.
+        longer = head.num_rows == HEAD_ROWS
+        ids = [n for n in ids if n in labels or (longer and _holds_labels(table.load([n])[n]))]
+        if len(ids) != 1 and (ids or labels):
+            raise _undecided("case", ids or labels)
+        chosen["case"] = ids
     case_name, mark_name = (next(iter(chosen.get(role, [])), None) for role in ("case", "mark"))
     return Columns(case_name, tuple(chosen["time"]), mark_name)
 
@@ -135,9 +145,10 @@ def _by_name(head: pa.Table, names: list[str], role: str) -> str | None:
         return None
     best = min(ranks, key=ranks.__getitem__)
     rivals = [name for name in ranks if ranks[name] == ranks[best]]
-    if role == "case":
-        rivals += [n for n in ranks if n not in rivals and ranks[n][0] == ranks[best][0] > 1
-                   and _key(n)[:4] != _key(best)[:4]]  # fmt: skip
+    if role == "case" and ranks[best][0] > 1:
+        # An order and an invoice are rivals; the id and the name of one order are not.
+        alike = [name for name in ranks if ranks[name][0] == ranks[best][0]]
+        rivals += [n for n in alike if n not in rivals and _key(n)[:4] != _key(best)[:4]]
     if len(rivals) > 1:
         raise _undecided(role, rivals)
     return best
@@ -148,20 +159,17 @@ def _time(head: pa.Table, names: list[str]) -> list[str]:
     clocks = [name for name in names if _holds_clock(head[name])]
     named = _by_name(head, [name for name in names if name not in clocks], "time")
     day = named if named in dates else dates[0] if len(dates) == 1 and not named else None
-    if day and clocks and _whole_days(head[day]):
-        named_clocks = [name for name in clocks if rank(name, "time")] or clocks
-        if len(named_clocks) == 1 and "dur" not in _key(named_clocks[0]):
-            return [day, named_clocks[0]]
+    if day and _whole_days(head[day]):
+        twins = (*_CLOCKS, _key(day).replace("date", "time"))
+        if hours := [name for name in clocks if rank(name, "time") or _key(name) in twins]:
+            return [day, hours[0]]
     if named and (named in dates or not dates):
         return [named]
-    candidates = dates + [named] if named else dates or clocks
-    if len(candidates) == 1:
-        return candidates
-    if candidates:
-        raise _undecided("time", candidates)
-    if named := _by_name(head, names, "time"):
-        return [named]
-    raise _undecided("time", names)
+    hinted = [name for name in names if re.search("(?i)time|date|[ _]at$", name)]
+    candidates = [*dates, named] if named else dates or hinted or clocks
+    if len(candidates) != 1:
+        raise _undecided("time", candidates or names)
+    return candidates
 
 
 def _undecided(role: str, names: Sequence[str]) -> Error:

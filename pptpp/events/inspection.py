@@ -65,7 +65,7 @@ def inspect(log: Any, **options: Any) -> Inspection:
     """Summarise a log, or anything that `read_log` reads with these `options`.
 
     >>> inspect([[(0, "open"), (0, "tag"), (3, "close")]], unit="h").facts["ties"]
-    '50.0% of gaps are zero; the clock ticks every 3 h'
+    '1 (50% of gaps); the clock ticks every 3 h'
     """
     if not isinstance(log, Log):
         log = read_log(log, **options)
@@ -96,12 +96,11 @@ def _facts(log: Log) -> Iterator[tuple[str, str]]:
             spelt = f"dates as {read.time_format}" if "%" in read.time_format else read.time_format
             yield "time format", f"{spelt}, {zone}" if log.dated and not log.epoch else spelt
     lengths = log.lengths
+    each = f"; {lengths.mean():,.2f} a case, from {lengths.min():,} to {lengths.max():,}"
     yield "cases", f"{len(log):,}"
     yield (
         "events",
-        (
-            f"{len(log.mark):,}; {lengths.mean():,.2f} a case, from {lengths.min():,} to {lengths.max():,}"
-        ),
+        (f"{len(log.mark):,}" + (each if len(log) > 1 else "")),
     )
     yield "marks", f"{len(log.marks):,}"
     if log.time is not None:
@@ -115,7 +114,8 @@ def _facts(log: Log) -> Iterator[tuple[str, str]]:
         if gaps.any():
             yield "gaps", _spread(gaps[gaps > 0], log.unit)
         tick = f"the clock ticks every {_span(log.resolution, log.unit)}"
-        yield "ties", "none" if gaps.all() else f"{(gaps == 0).mean():.1%} of gaps are zero; {tick}"
+        zero = int((gaps == 0).sum())
+        yield "ties", f"{zero:,} ({zero / len(gaps):.0%} of gaps); {tick}" if zero else "none"
     yield "endings", _endings(log)
     for name, values in log.attributes.items():
         numeric = values.dtype.kind == "f"
@@ -183,7 +183,7 @@ def _notes(log: Log, unfinished: int) -> Iterator[str]:
     spellings: dict[str, str] = {}
     for name in log.marks:
         if len(name) > 1 and (other := spellings.setdefault(name.casefold(), name)) != name:
-            yield f"{quoted(other)} and {quoted(name)} differ only in letter case, and are two marks."
+            yield f"{quoted(other)} and {quoted(name)} are two marks, alike but for capitals."
     if len(log) > 1 and log.lengths.max() == 1:
         yield "Every case has one event. Is the case column the right one?"
 

@@ -96,7 +96,7 @@ class Log:
         times = None if time is None else np.asarray(time, dtype=np.float64)
         names, rank = np.unique(np.array(marks, dtype=object), return_inverse=True)
         ids = fields.pop("ids") if "ids" in fields else [str(i) for i in range(cases)]
-        defaults = {
+        defaults: dict[str, Any] = {
             "unit": None,
             "origin": np.zeros(cases),
             "finished": np.full(cases, fields.get("can_end", True)),
@@ -105,7 +105,7 @@ class Log:
         return cls(
             ids=np.asarray(ids, dtype=object),
             offsets=offsets,
-            mark=rank[np.asarray(mark)] if offsets[-1] else np.zeros(0, dtype=np.int64),
+            mark=rank[np.asarray(mark)] if offsets[-1] else rank[:0],
             marks=tuple(names),
             time=times,
             **defaults | fields,

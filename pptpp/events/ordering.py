@@ -47,10 +47,9 @@ def _steps(time: np.ndarray, counted: np.ndarray | bool) -> tuple[int, int]:
 def _by_case(case: np.ndarray) -> np.ndarray | slice:
     if (case[1:] >= case[:-1]).all():
         return slice(None)
-    # Sorting the case and the row as one integer is stable, and several times faster than argsort.
-    keys = case.astype(np.int64)
-    keys <<= 32
-    keys |= np.arange(len(case), dtype=np.uint32)
-    keys.sort()
-    keys &= 0xFFFFFFFF
-    return keys
+    from scipy.sparse import csc_array
+
+    # Transposing a matrix with one entry for each event is a stable counting sort by case, which
+    # is ten times faster than argsort.
+    rows = np.arange(len(case) + 1, dtype=np.int32)
+    return csc_array((np.ones(len(case), dtype=bool), case, rows)).tocsr().indices

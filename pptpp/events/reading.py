@@ -78,15 +78,18 @@ def read_log(
         kept = {str(given): find(given, names, "an attribute") for given in asked}
         roles: dict[str, Any] = {"case": case, "time": time, "mark": mark}
         roles = {role: table.roles.get(role) if v is None else v for role, v in roles.items()}
-        columns = choose(table.head, aside=list(kept.values()), **roles)
-    # Numbers that come with a unit, or that count from a small `start`, are not dates.
-    epochs = unit is None and str(start).strip() not in ("0", "0.0")
+        columns = choose(table, aside=list(kept.values()), **roles)
+    # Numbers that count from 0 are not dates, and nor are those said to be seconds. No count of
+    # hours is as large as one from 1970, and a model of dates brings the unit "h" to every log.
+    epochs = unit not in ("s", "ms") and str(start).strip() not in ("0", "0.0")
     rows = read_rows(
         table,
         name,
         columns,
         others=list(kept.values()),
-        time_options={"time_format": time_format, "epochs": epochs},
+        time_format=time_format,
+        epochs=epochs,
+        serial_days=epochs and unit != "d",
         decimal=decimal,
         bins=bins,
         lifecycle=lifecycle,
@@ -110,9 +113,8 @@ def _into_cases(
 ) -> tuple[Log, np.ndarray, bool]:
     """The log, the source row of each case's first event, and whether rows ran newest first."""
     ids = rows.ids
-    if start is not None and (
-        empty := sorted(set(listed).difference(ids.to_pylist()) if listed else ())
-    ):
+    if start is not None and listed:
+        empty = sorted(set(listed).difference(ids.to_pylist()))
         ids = pa.concat_arrays([ids, pa.array(empty, ids.type)])
     if not len(ids):
         raise Error(f"{name} has no events.")
@@ -122,7 +124,7 @@ def _into_cases(
     case = position[rows.case]
     times = rows.times
     order, newest_first = sort_events(case, None if times is None else times.values)
-    lengths = np.bincount(case, minlength=len(ids))
+    lengths = np.diff(np.searchsorted(case[order], np.arange(len(ids) + 1, dtype=np.int32)))
     starts = (np.cumsum(lengths) - lengths)[lengths > 0]
     first = np.full(len(ids), -1)
     first[lengths > 0] = starts if isinstance(order, slice) else order[starts]

@@ -2,9 +2,8 @@
 
 import unicodedata
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -57,19 +56,26 @@ def read_rows(
     columns: Columns,
     *,
     others: list[str],
-    time_options: dict[str, Any],
+    time_format: str | None,
+    epochs: bool,
+    serial_days: bool,
     decimal: str | None,
     bins: Sequence[float] | None,
     lifecycle: str | None,
     lenient: bool,
 ) -> Rows:
-    """Read the chosen columns. Empty rows are skipped; a bad one is an error unless `lenient`."""
+    """Read the chosen columns. Empty rows are skipped; a bad one is an error unless `lenient`.
+
+    `epochs` and `serial_days` say whether numbers might count from 1970 or be a spreadsheet's days.
+    """
     with located(source):
         stage = _lifecycle_column(table) if lifecycle else None
         if bins is not None and columns.mark is None:
             raise Error("bins needs a column of numbers. Name it with mark= (--mark-column).")
         names = list(dict.fromkeys([*columns.names, *others, *filter(None, [stage])]))
-        data = table.load(names or table.head.column_names[:1])
+        names = names or table.head.column_names[:1]
+        types = _types(table.head, names, columns, time_format)
+        data = table.load_as(types) or table.load(names)
     case = mark = np.zeros(data.num_rows, dtype=np.int32)
     ids, marks, times = pa.array(["0"]), ["event"], None
     missing: dict[tuple[str, str], np.ndarray] = {}
@@ -80,9 +86,10 @@ def read_rows(
     if columns.time:
         with located(source, table, columns.time[0]):
             written = _joined([data[name] for name in columns.time])
-            times = read_times(written, decimal=decimal, lenient=lenient, **time_options)
-        if time_options["time_format"] is None and time_options["epochs"]:
-            with located(source, table, columns.time[0]):
+            times = read_times(
+                written, time_format, decimal=decimal, epochs=epochs, lenient=lenient
+            )
+            if serial_days and time_format is None:
                 _refuse_serial_days(times, columns.time[0])
         missing["time", columns.time[-1]] = times.missing
     if columns.mark is not None:
@@ -96,7 +103,9 @@ def read_rows(
             mark, marks, wanted = _staged(mark, marks, data[stage], lifecycle)
         if not wanted.all():
             notes.append(f"{(~wanted).sum():,} rows of other lifecycle transitions were left out.")
-    bad = np.logical_or.reduce([*missing.values(), np.zeros_like(wanted)]) & wanted
+    bad = np.zeros_like(wanted)
+    for gone in missing.values():
+        np.logical_or(bad, gone, out=bad, where=wanted)
     rows = Rows(case, ids, mark, marks, times, data.select(others), notes=tuple(notes))
     if not bad.any():
         return _subset(rows, wanted)
@@ -113,6 +122,20 @@ def read_rows(
             "(--drop-bad-rows)."
         )
     return _subset(replace(rows, dropped=len(faulty)), wanted & ~bad)
+
+
+def _types(
+    head: pa.Table, names: list[str], columns: Columns, time_format: str | None
+) -> dict[str, pa.DataType]:
+    """The types that save a pass over a large file: encoded marks, and times in ISO 8601."""
+    types = dict.fromkeys(names, pa.string())
+    if columns.mark is not None:
+        types[columns.mark] = pa.dictionary(pa.int32(), pa.string())
+    if len(columns.time) == 1 and time_format is None:
+        with suppress(pa.ArrowException):
+            head[columns.time[0]].cast(pa.timestamp("us"))
+            types[columns.time[0]] = pa.timestamp("us")
+    return types
 
 
 def _refuse_serial_days(times: Times, name: str) -> None:

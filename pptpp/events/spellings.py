@@ -23,7 +23,7 @@ _CLOCK = (
     r"[\s\pZ]*(?P<half>[ap]\.?m\.?)?"
 )
 _PARTS = (
-    rf"(?i)^(?P<date>.+?)(?:(?:[T\s\pZ,_]+|,? at | - ){_CLOCK}\s*(?P<zone>{_ZONE})?(?: UTC)?)?$"
+    rf"(?i)^(?P<date>.+?)(?:(?:[T\s\pZ,_:]+|,? at | - ){_CLOCK}\s*(?P<zone>{_ZONE})?(?: UTC)?)?$"
 )
 _OFFSET = re.compile(r"([+-])(\d\d?):?(\d\d)?$")
 _WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?\s+", re.IGNORECASE)

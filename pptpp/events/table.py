@@ -15,6 +15,7 @@ from pptpp.errors import Error
 
 HEAD_ROWS = 1000
 
+_ALIKE = ("string", "integer", "floating", "mixed-integer-float", "timedelta", "timedelta64")
 _BLANKS = " \t\r\n\v\f\0\u00a0\u2009\u200b\u202f\u3000\ufeff"
 
 
@@ -37,6 +38,8 @@ class Table:
         roles: the columns of case, time and mark where the format fixes them; False for none.
         cases: the ids of all cases, where the format can hold one without events.
         verbatim: whether blanks in a mark are part of it.
+        load_as: a faster `load` for a format of text, which converts columns to given types as it
+            reads them. It gives None if they do not fit.
     """
 
     head: pa.Table
@@ -45,6 +48,7 @@ class Table:
     roles: dict[str, str | bool] = field(default_factory=dict)
     cases: Sequence[str] = ()
     verbatim: bool = False
+    load_as: Callable[[dict[str, pa.DataType]], pa.Table | None] = lambda types: None
 
     @classmethod
     def of(cls, columns: pa.Table, place: Callable[[int], str], **fields: Any) -> Table:
@@ -69,11 +73,8 @@ def to_arrow(values: Any) -> pa.ChunkedArray:
     if isinstance(values, list | tuple):
         values = pd.Series(values, dtype=object)
     values = pd.Series(values)
-    # Arrow would give every datetime the first one's offset, or none; text keeps each one's own.
-    dated = values.dtype == object and any(
-        hasattr(value, "tzinfo") for value in values.dropna()[:1]
-    )
-    if not dated:
+    # Arrow would give every datetime the first one's type and offset; text keeps each one's own.
+    if values.dtype != object or pd.api.types.infer_dtype(values) in _ALIKE:
         try:
             column = pa.array(values, from_pandas=True)
             return column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column])
@@ -84,7 +85,10 @@ def to_arrow(values: Any) -> pa.ChunkedArray:
 
 
 def _spelt(value: Any) -> str:
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+    if isinstance(value, bool):
+        return str(value).lower()
+    text = str(int(value) if isinstance(value, float) and value.is_integer() else value)
+    return text.encode(errors="replace").decode()
 
 
 def is_text(column: pa.ChunkedArray) -> bool:
@@ -122,7 +126,7 @@ def encode(column: pa.ChunkedArray, verbatim: bool = False) -> tuple[np.ndarray,
     """Each row's index into the distinct texts of a column, -1 if it is blank; and those texts."""
     if not pa.types.is_dictionary(column.type):
         column = column if pa.types.is_integer(column.type) else as_text(column)
-        column = pc.dictionary_encode(column)
+        column = _dictionary(column)
     whole = column.combine_chunks()
     indices = whole.indices.cast(pa.int32())
     codes = (indices.fill_null(-1) if indices.null_count else indices).to_numpy()
@@ -133,6 +137,17 @@ def encode(column: pa.ChunkedArray, verbatim: bool = False) -> tuple[np.ndarray,
     merged = clean.combine_chunks().dictionary_encode()
     renamed = np.append(merged.indices.fill_null(-1).to_numpy(), np.int32(-1))
     return renamed[codes], merged.dictionary
+
+
+def _dictionary(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Where equal values stand together, as the ids of a sorted log do, each run is hashed once."""
+    head = column.slice(0, HEAD_ROWS)
+    if column.null_count or 2 * flags(pc.equal(head[1:], head[:-1])).sum() <= len(head):
+        return pc.dictionary_encode(column)
+    changes = np.append(True, flags(pc.not_equal(column[1:], column[:-1])))
+    runs = pc.dictionary_encode(column.filter(changes)).combine_chunks()
+    codes = np.repeat(runs.indices.to_numpy(), np.diff(np.flatnonzero(changes), append=len(column)))
+    return pa.chunked_array([pa.DictionaryArray.from_arrays(codes, runs.dictionary, safe=False)])
 
 
 def flags(column: pa.ChunkedArray) -> np.ndarray:

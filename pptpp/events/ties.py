@@ -16,7 +16,7 @@ _DAY = 86_400_000_000
 
 
 def gaps(log: Log) -> np.ndarray:
-    """The time before each event, [events]. A gap that is mere rounding, as 0.1 + 0.2 - 0.3, is 0."""
+    """The time before each event, [events]. Mere rounding, as in 0.1 + 0.2 - 0.3, is a tie."""
     if log.time is None:
         raise Error("This log has no times, so it has no gaps.")
     gap = np.diff(log.time, prepend=0.0)

@@ -99,9 +99,9 @@ def _typed_dates(column: pa.ChunkedArray) -> Times:
     column = column.cast(pa.timestamp("us", zone), safe=False)
     values = column.to_numpy()
     if zone is None:
-        return Times(values, "datetimes")
+        return Times(values, "%Y-%m-%d")
     offset = (pc.local_timestamp(column).to_numpy() - values).view(np.int64) // 60_000_000
-    return Times(values, "datetimes", offset.astype(np.int16))
+    return Times(values, "%Y-%m-%d", offset.astype(np.int16))
 
 
 def _iso(text: pa.ChunkedArray) -> Times | None:

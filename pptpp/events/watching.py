@@ -1,5 +1,6 @@
 """How a log was watched: when its cases began, when watching stopped, and what finishes a case."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -34,7 +35,7 @@ def watch(log: Log, until: Any, closing: str | Iterable[str] | None, stream: boo
         )
     return replace(
         log,
-        until=moment,
+        until=None if until is None else moment,
         finished=finished,
         watched=np.where(finished, log.last, np.maximum(watched, log.last)),
         can_end=bool(log.closing) or (log.opens_with_event and not stream),
@@ -46,9 +47,16 @@ def _closing(log: Log, closing: str | Iterable[str] | None) -> tuple[str, ...]:
         return ()
     many = isinstance(closing, Iterable) and not isinstance(closing, str)
     names = sorted({str(name) for name in (closing if many else [closing])})
-    # An export of open cases has no closing mark yet, so only a likely slip is refused.
-    absent = [name for name in names if name not in log.marks]
-    for name in absent:
-        if hint := suggestion(name, [mark for mark in log.marks if mark not in names]):
+    # An export of open cases has no closing mark yet, so only a slip in typing one is refused.
+    others = set(log.marks).difference(names)
+    for name in set(names).difference(log.marks):
+        if hint := suggestion(name, [mark for mark in others if _is_slip(name, mark)]):
             raise Error(f"closing names the mark {quoted(name)}, which the log lacks.{hint}")
     return tuple(names)
+
+
+def _is_slip(typed: str, mark: str) -> bool:
+    """Whether they differ only in capitals, the order of letters, or one letter more or less."""
+    one, other = Counter(typed.casefold()), Counter(mark.casefold())
+    extra = "".join(((one - other) + (other - one)).elements())
+    return len(extra) <= 1 and not any(map(str.isdigit, extra)) and not typed[-1:].isdigit()

@@ -44,12 +44,18 @@ def table_of(path: Path, data: bytes, layout: Layout) -> Table:
 
     def load(names: list[str]) -> pa.Table:
         text = held.pop() if held else utf8(path)
-        return _even(text, layout, names) or _uneven(text, layout, names)
+        even = _even(text, layout, dict.fromkeys(names, pa.string()))
+        return even or _uneven(text, layout, names)
+
+    def load_as(types: dict[str, pa.DataType]) -> pa.Table | None:
+        if typed := _even(held[0] if held else utf8(path), layout, types):
+            held.clear()
+        return typed
 
     def place(row: int) -> str:
         return f"line {next(islice(_rows(utf8(path), layout), row, None))[0]}"
 
-    return Table(_uneven(data, layout, layout.names, HEAD_ROWS), load, place)
+    return Table(_uneven(data, layout, layout.names, HEAD_ROWS), load, place, load_as=load_as)
 
 
 def find_layout(data: bytes) -> Layout:
@@ -76,21 +82,21 @@ def _lines(data: bytes) -> io.TextIOWrapper:
     return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8", errors="replace", newline="")
 
 
-def _even(data: bytes, layout: Layout, names: list[str]) -> pa.Table | None:
+def _even(data: bytes, layout: Layout, types: dict[str, pa.DataType]) -> pa.Table | None:
     """The fast way, for a file whose rows all have the header's length; else None."""
-    quotes = b'"' in data
+    start = sum(len(line.encode()) for line in islice(_lines(data), layout.skipped))
+    quotes = data.find(b'"', start) >= 0
     # Arrow would keep the quotes of a value after a blank, and accepts a quote that never closes.
     if quotes and (data.count(b'"') % 2 or f'{layout.separator} "'.encode() in data[: 2**20]):
         return None
-    start = sum(len(line.encode()) for line in islice(_lines(data), layout.skipped))
     try:
         return pyarrow.csv.read_csv(
             pa.BufferReader(pa.py_buffer(data)[start:]),
             pyarrow.csv.ReadOptions(column_names=layout.names, block_size=2**22),
             pyarrow.csv.ParseOptions(delimiter=layout.separator, newlines_in_values=quotes),
             pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()),
-                include_columns=names,
+                column_types=types,
+                include_columns=list(types),
                 null_values=[""],
                 strings_can_be_null=True,
                 check_utf8=False,

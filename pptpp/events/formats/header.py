@@ -1,5 +1,6 @@
 """Where the header stands in a sheet of cells, under any title and empty rows."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -8,6 +9,8 @@ from pptpp.errors import Error
 from pptpp.events.columns import rank
 
 SEARCHED_ROWS = 50
+
+_VALUE = re.compile(r"\W*\d[\W\dTZ]*")
 
 
 def filled(row: Sequence[Any]) -> int:
@@ -22,7 +25,7 @@ def roles_named(row: Sequence[Any]) -> int:
 
 
 def find_header(rows: Sequence[Sequence[Any]]) -> int:
-    """The index of the header: the first row that names several roles, or is as wide as most."""
+    """The index of the header: the row that names most roles, or the first as wide as most."""
     used = {index: row for index, row in enumerate(rows[:SEARCHED_ROWS]) if filled(row)}
     if not used:
         raise Error("it is empty.")
@@ -30,16 +33,12 @@ def find_header(rows: Sequence[Sequence[Any]]) -> int:
     usual = max(widths, key=lambda width: (widths[width], width))
     wide = [index for index, row in used.items() if filled(row) >= usual - (usual > 3)]
     worded = [index for index, row in used.items() if not any(map(_is_value, row))]
-    named = [index for index in worded if roles_named(used[index]) >= 2]
-    return next(iter(named or [index for index in wide if index in worded][:1] or wide))
+    named = max(worded, key=lambda index: roles_named(used[index]), default=None)
+    if named is not None and roles_named(used[named]) >= 2:
+        return named
+    return next((index for index in wide if index in worded), wide[0])
 
 
 def _is_value(cell: Any) -> bool:
     """Whether a cell is a number or a date, which no column is likely to be called."""
-    if not isinstance(cell, str):
-        return cell is not None
-    return (
-        bool(cell.strip())
-        and not any(c.isalpha() and c not in "TZ" for c in cell)
-        and any(c.isdigit() for c in cell)
-    )
+    return bool(_VALUE.fullmatch(cell)) if isinstance(cell, str) else cell is not None

@@ -46,10 +46,13 @@ def _is_list(value: Any) -> bool:
 
 
 def _is_row(row: Any, width: int) -> bool:
-    """A tuple is a row. So is a list whose time is no text but whose mark is: marks do not mix."""
+    """Whether `row` ends in a time and a mark, and is not just a short case of marks alone."""
     if not _is_list(row) or len(row) != width or any(_is_list(part) for part in row):
         return False
-    return isinstance(row, tuple) or (isinstance(row[-1], str) and not isinstance(row[-2], str))
+    *_, time, mark = row
+    if isinstance(time, str):
+        return sum(map(str.isdigit, time)) >= 5
+    return isinstance(row, tuple) or isinstance(mark, str)
 
 
 def of_cases(cases: dict[str, Any]) -> Table:

@@ -67,7 +67,7 @@ def _parsed(text: bytes, line: int) -> Any:
 
 def _fields(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in record.items():
-        if isinstance(value, dict):
+        if isinstance(value, dict) and prefix.count(".") < 8:
             yield from _fields(value, f"{prefix}{name}.")
         else:
             yield prefix + name, value

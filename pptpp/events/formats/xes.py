@@ -48,7 +48,7 @@ def _column(values: dict[int, str], length: int) -> pa.Array:
 
 @dataclass
 class _Collector:
-    """Attributes by key and then by the number of their trace or event, as the parser meets them."""
+    """The attributes met so far, by key and then by the number of their trace or event."""
 
     traces: dict[str, dict[int, str]] = field(default_factory=dict)
     events: dict[str, dict[int, str]] = field(default_factory=dict)

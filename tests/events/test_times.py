@@ -1,0 +1,162 @@
+from datetime import UTC, datetime, timedelta, timezone
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from pptpp import Error, read_log
+from tests.events.sample import ROWS, rows, text
+
+
+def one_case(times, **options):
+    return read_log(pd.DataFrame({"case": "x", "time": times, "mark": "a"}), **options)
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "%Y-%m-%dT%H:%M:%S",
+        "%Y-%m-%d %H:%M:%S.0000000",
+        "%Y-%m-%d %H:%M:%S,000",
+        "%Y/%m/%d %H:%M:%S.%f",
+        "%d/%m/%Y %H:%M:%S",
+        "%m/%d/%Y %I:%M:%S %p",
+        "%m/%d/%y, %I:%M:%S\u202f%p",
+        "%d.%m.%Y %H:%M:%S",
+        "%d-%b-%y %I.%M.%S.%f %p",
+        "%d/%b/%y %H:%M:%S",
+        "%A, %B %d, %Y at %I:%M:%S %p",
+        "%a, %d %b %Y %H:%M:%S",
+        "%d%b%Y:%H:%M:%S",
+        "%Y%m%d%H%M%S",
+    ],
+)
+def test_spellings_of_dates(write, spelling):
+    path = write(text(";", spelling))
+    assert rows(read_log(path)) == ROWS
+    assert rows(read_log(path, time_format=spelling)) == ROWS
+
+
+def test_an_ambiguous_date_is_refused_until_a_row_or_the_user_settles_it():
+    dates = ["03/04/2025 10:00", "03/05/2025 10:00"]
+    with pytest.raises(Error, match=r'3 April or March 4.*--time-format.*"%d/%m/%Y"'):
+        one_case(dates)
+    assert one_case(dates, time_format="%d/%m/%Y").time[1] == 30 * 24
+    assert one_case(dates, time_format="%m/%d/%Y").time[1] == 24
+    assert one_case([*dates * 2000, "03/13/2025 10:00"]).time[-1] == 9 * 24
+
+
+@pytest.mark.parametrize(
+    "dates",
+    [
+        ["13/04/2025", "04/13/2025"],
+        ["2025-04-03", "2025-04-04", "13/04/2025"],
+        ["2025-04-03 10:00", "2025-04-03 25:00"],
+        ["2025-04-03", "2025-02-30"],
+    ],
+)
+def test_a_column_has_one_spelling(dates):
+    with pytest.raises(Error, match=rf"row {len(dates) - 1}.*cannot read"):
+        one_case(dates)
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        ["2025-01-01T10:00+05:00", "2025-01-01T06:00Z"],
+        ["2025-01-01 10:00:00+05", "2025-01-01 06:00:00+00"],
+        ["1 Jan 2025 10:00 +0500", "1 Jan 2025 06:00 GMT"],
+        [
+            datetime(2025, 1, 1, 10, tzinfo=timezone(timedelta(hours=5))),
+            datetime(2025, 1, 1, 6, tzinfo=UTC),
+        ],
+    ],
+)
+def test_offsets_are_honoured_and_the_local_hour_is_kept(times):
+    log = one_case(times)
+    assert list(log.time) == [0, 1]
+    assert log.local_origin[0] == np.datetime64("2025-01-01T10:00")
+
+
+def test_a_zone_with_summer_time():
+    times = pd.to_datetime(["2025-03-30 01:00", "2025-03-30 04:00"]).tz_localize("Europe/Paris")
+    log = one_case(times)
+    assert list(log.time) == [0, 2]
+    assert log.local_origin[0] == np.datetime64("2025-03-30T01:00")
+
+
+def test_times_with_and_without_an_offset_do_not_mix():
+    for times in (
+        ["2025-01-01T10:00+05:00", "2025-01-01T06:00"],
+        [datetime(2025, 1, 1), datetime(2025, 1, 2, tzinfo=UTC)],
+    ):
+        with pytest.raises(Error, match="with and without a UTC offset"):
+            one_case(times)
+    with pytest.raises(Error, match=r"now .* has no UTC offset"):
+        one_case(["2025-01-01T10:00Z"]).elapsed("2025-01-02")
+    with pytest.raises(Error, match=r"now .* has a UTC offset"):
+        one_case(["2025-01-01T10:00"]).elapsed("2025-01-02T00:00Z")
+
+
+@pytest.mark.parametrize("scale", [1, 10**3, 10**6, 10**9])
+def test_counts_from_1970_keep_their_fractions(scale):
+    times = [1700000000 * scale, 1700000000.5 if scale == 1 else 1700000000 * scale + scale // 2]
+    log = one_case(times)
+    assert log.gaps[1] * 3600 == pytest.approx(0.5, rel=1e-12)
+    assert list(log.to_frame().time) == times
+    assert log.elapsed("2023-11-14T23:13:20Z")[0] == 1
+    assert log.elapsed(times[1])[0] == log.time[1]
+
+
+def test_large_numbers_stay_plain_on_request():
+    for options in ({"unit": "s"}, {"time_format": "number"}):
+        log = one_case([1700000000.0, 1700000000.5], **options)
+        assert (log.dated, log.gaps[1]) == (False, 0.5)
+
+
+def test_spreadsheet_day_numbers_are_not_guessed():
+    days = pd.DataFrame({"date": [45352.375, 45353.5]})
+    with pytest.raises(Error, match='"number" or "excel"'):
+        read_log(days)
+    expected = [datetime(2024, 3, 1, 9), datetime(2024, 3, 2, 12)]
+    assert list(read_log(days, time_format="excel").to_frame().time) == expected
+
+
+@pytest.mark.parametrize(
+    "numbers",
+    [["0,5", "1234,5"], ["0,5", "1.234,5"], ["0.5", "1,234.5"], [" 0,5", "1 234,5"]],
+)
+def test_decimal_signs(numbers):
+    assert list(one_case(numbers, start=0).time) == [0.5, 1234.5]
+
+
+def test_an_ambiguous_comma_is_refused():
+    with pytest.raises(Error, match="decimal="):
+        one_case(["1", "1,250"])
+    assert one_case(["1", "1,250"], decimal=",").time[1] == 0.25
+    assert one_case(["1", "1,250"], decimal=".").time[1] == 1249
+    with pytest.raises(Error, match="decimal sign"):
+        one_case(["1,5", "2.5"])
+
+
+def test_durations_and_units():
+    assert list(one_case(["0:30", "26:15:00"], start=0).time) == [0.5, 26.25]
+    assert list(one_case(pd.to_timedelta([0, 90], unit="min"), unit="min").time) == [0, 90]
+    assert list(one_case(["2025-01-01", "2025-01-03"], unit="d").time) == [0, 2]
+    assert one_case([1, 2]).unit is None
+
+
+def test_now_in_the_logs_spelling_or_any_clear_one():
+    log = one_case(["03/04/2025 10:00", "13/04/2025 10:00"])
+    for now in ("05/04/2025 10:00", "2025-04-05 10:00", datetime(2025, 4, 5, 10)):
+        assert log.elapsed(now)[0] == 48
+    assert log.elapsed(np.datetime64("2025-04-04"))[0] == 14
+    for now in (4.0, "soon", float("nan")):
+        with pytest.raises(Error, match="times are dates"):
+            log.elapsed(now)
+    with pytest.raises(Error, match="plain numbers"):
+        one_case([1, 2]).elapsed("2025-04-05")
+
+
+def test_the_unit_of_a_model_of_dates_does_not_turn_seconds_into_hours():
+    assert list(one_case([1700000000, 1700003600], unit="h").time) == [0, 1]
