@@ -19,6 +19,9 @@ _HOMES = {
     "fit": "pptpp.fitting",
     "load": "pptpp.saving",
     "observe": "pptpp.observing",
+    "prepare": "pptpp.engines",
+    "simulate": "pptpp.simulating",
+    "Distribution": "pptpp.engines",
     "read_log": "pptpp.events",
     "save": "pptpp.saving",
 }

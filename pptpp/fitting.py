@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from pptpp import learning
+from pptpp.engines import prepare
 from pptpp.events import Log
 from pptpp.learning.tensor_files import FilePath
 from pptpp.protocol import Model
@@ -44,7 +45,7 @@ def fit(
     >>> round(fit(log, "poisson").rate.item(), 2)
     0.25
     """
-    return learning.fit(
+    fitted = learning.fit(
         log,
         model,
         seed=seed,
@@ -55,3 +56,4 @@ def fit(
         progress=progress,
         **settings,
     )
+    return prepare(fitted, seed=seed or 0)

@@ -11,8 +11,12 @@ from pptpp.errors import Error
 # Each is a module here, with a one-line docstring, `configure(parser)` and `run(args)`. They import
 # torch and pandas inside `run`, so that --help is instant.
 COMMANDS: tuple[str, ...] = (
+    "demo",
     "fit",
+    "ask",
+    "simulate",
     "evaluate",
+    "explain",
 )
 
 

@@ -98,7 +98,9 @@ class _Mixture:
         else:
             logits = self.logits.double() + log_low
             if high is not None:
-                logits = logits + (-torch.expm1(log_high - log_low)).nan_to_num(0).log()
+                # The floor keeps a window that rounding has emptied from giving NaN.
+                inside = (-torch.expm1(log_high - log_low)).nan_to_num(0).clamp(min=1e-300)
+                logits = logits + inside.log()
             chance = logits.softmax(-1).expand(len(uniform), -1)
             total = chance.cumsum(-1)
             pick = (total < uniform[:, None] * total[:, -1:]).sum(-1, keepdim=True)

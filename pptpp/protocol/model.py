@@ -38,6 +38,8 @@ class Model(PyroModule):
         self.options: dict[str, Any] = {}
         # What `prepare` worked out, as named tensors. It is saved with the model.
         self.prepared: dict[str, Tensor] = {}
+        # Draws of each `PyroSample` by site name, draw first; empty unless a fit found them.
+        self.posterior: dict[str, Tensor] = {}
         # (epochs so far, loss per event) at each check of the last `fit`.
         self.learning_curve: list[tuple[float, float]] = []
 
@@ -112,6 +114,10 @@ class Model(PyroModule):
         from pptpp.protocol.program import run  # which steps models, and so imports this module
 
         run(self, data, steps, weight, unrolled)
+
+    def split(self, text: str) -> list[str]:
+        """The marks of a history that is given as text: its characters."""
+        return list(text)
 
     def blank_cases(self, size: int) -> Cases:
         """`size` new cases of which nothing is known, starting where the training log ends."""

@@ -47,6 +47,11 @@ class Sites:
     gap_dtype: torch.dtype
     calls: int
 
+    @property
+    def random(self) -> bool:
+        """Whether anything but marks has to be sampled, so that no answer is certain."""
+        return self.timed or self.latent or self.priors
+
 
 class _Step(Messenger):
     def __init__(self, model: Model, rows: int, choose: Chooser | None) -> None:

@@ -1,0 +1,89 @@
+"""Answer a query, or a file of them, for a new case or for the cases of a log."""
+
+from __future__ import annotations
+
+import argparse
+from typing import TYPE_CHECKING, Any
+
+from pptpp.cli.log_options import add_log_options, read_log_from
+from pptpp.cli.model_options import add_model_argument, load_model
+from pptpp.cli.query_options import add_query_options, pairs, query_options
+from pptpp.errors import Error
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_model_argument(parser)
+    parser.add_argument("query", metavar="QUERY", help="a query, or a .pq file of them")
+    parser.add_argument("--log", metavar="LOG", help="answer for each case of this log")
+    parser.add_argument("--case", metavar="ID", help="answer for this case of the log alone")
+    parser.add_argument("--text", help="the history of a model of text")
+    parser.add_argument("--now", metavar="TIME", help="default: the log's --until or latest time")
+    parser.add_argument(
+        "--attribute", action="append", metavar="NAME=VALUE", help="an attribute of the case"
+    )
+    add_query_options(parser)
+    parser.add_argument("--rtol", type=float, metavar="X", help="stop at this relative precision")
+    parser.add_argument("--atol", type=float, metavar="X", help="stop at this absolute precision")
+    output = parser.add_argument_group("output")
+    output.add_argument("--json", action="store_true", help="print JSON")
+    output.add_argument(
+        "-o", "--output", metavar="FILE", help="write a .csv, .parquet or .json table"
+    )
+    output.add_argument(
+        "--sort", nargs="?", const="high", choices=["high", "low"], help="order cases by value"
+    )
+    add_log_options(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    import pandas as pd
+
+    from pptpp.asking import ask
+    from pptpp.situations import OneCase
+    from pptpp.tables import check_table_path, json_text, write_table
+    from pptpp.tabulating import as_frame, ranked
+
+    if args.case is not None and args.log is None:
+        raise Error("--case picks a case from a log. Name the log with --log.")
+    if args.text is not None and args.log is not None:
+        raise Error("Give the history with --text or with --log, and not both.")
+    if args.output:
+        check_table_path(args.output)
+    model = load_model(args)
+    options = query_options(args) | {"rtol": args.rtol, "atol": args.atol, "now": args.now}
+    options["attributes"] = pairs(args.attribute)
+    history: Any = None if args.text is None else model.split(args.text)
+    if args.log is not None:
+        history = read_log_from(args.log, args, **model.conventions.reading)
+        history = history if args.case is None else OneCase(history, args.case)
+    result = ask(model, args.query, history, **options)
+
+    is_table = isinstance(result, pd.DataFrame)
+    if is_table and args.sort:
+        result = ranked(result, ascending=args.sort == "low")
+    if args.output:
+        write_table(result if is_table else as_frame(result), args.output)
+    elif args.json:
+        print(json_text(result if is_table else result.to_dict()))
+    else:
+        print(_shown(result) if is_table else result)
+    if is_table and len(result) and result["error"].notna().all():
+        raise Error(f"No case could be answered. The first: {result['error'].iloc[0]}")
+
+
+def _shown(frame: pd.DataFrame) -> str:
+    """The table for a terminal: what all rows share is said once, below it."""
+    answered = frame[frame["error"].isna()]
+    footer: dict[str, Any] = {}
+    for name in ("query", "engine", "stopped", "unit", "scope", "now", "notes"):
+        if answered[name].nunique(dropna=False) <= 1:
+            footer[name] = next(iter(answered[name].dropna()), "")
+    unused = [name for name in ("undecided", "doubt") if not (answered[name] > 0).any()]
+    unused += ["lower", "upper"] + ["error"] * (len(answered) == len(frame))
+    unused += ["query"] * ("name" in frame)
+    table = frame.drop(columns=[*footer, *unused])
+    text = table.to_string(index=False, na_rep="", float_format="{:.4g}".format)
+    return "\n".join([text, *(f"{name}: {value}" for name, value in footer.items() if value != "")])

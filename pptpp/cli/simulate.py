@@ -1,0 +1,40 @@
+"""Draw new cases from a model."""
+
+import argparse
+import contextlib
+import sys
+
+from pptpp.cli.model_options import add_model_argument, load_model
+from pptpp.cli.query_options import pairs
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_model_argument(parser)
+    parser.add_argument("-n", "--cases", type=int, default=100, metavar="N", help="default: 100")
+    parser.add_argument(
+        "--until", metavar="TIME", help="stop here: a date, a time from the start, or a count"
+    )
+    parser.add_argument(
+        "--attribute", action="append", metavar="NAME=VALUE", help="an attribute of every case"
+    )
+    parser.add_argument("--seed", type=int, metavar="N", help="the same seed gives the same cases")
+    parser.add_argument(
+        "-o", "--output", metavar="FILE", help="a .csv, .parquet or .json file (default: print CSV)"
+    )
+
+
+def run(args: argparse.Namespace) -> None:
+    from pptpp.simulating import simulate
+    from pptpp.tables import check_table_path, csv_text, write_table
+
+    if args.output:
+        check_table_path(args.output)
+    until = args.until
+    with contextlib.suppress(TypeError, ValueError):
+        until = float(until)
+    attributes = pairs(args.attribute)
+    log = simulate(load_model(args), args.cases, until=until, attributes=attributes, seed=args.seed)
+    if args.output:
+        write_table(log.to_frame(), args.output)
+    else:
+        sys.stdout.write(csv_text(log.to_frame()))

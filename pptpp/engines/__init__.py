@@ -1,0 +1,16 @@
+"""Engines: a decomposition graph and a model in, an `Answer` out.
+
+All share the loop in `loop.py`, and differ in which children they select. To configure one, pass
+it to `ask` in place of its name:
+
+>>> Beam(coverage=0.9).name
+'beam'
+"""
+
+from pptpp.engines.answer import Answer
+from pptpp.engines.beam import Beam
+from pptpp.engines.distribution import Distribution
+from pptpp.engines.engine import Engine
+from pptpp.engines.preparing import prepare
+
+__all__ = ["Answer", "Beam", "Distribution", "Engine", "prepare"]

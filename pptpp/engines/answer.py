@@ -1,0 +1,93 @@
+"""An answer, and how it is shown."""
+
+import html
+import math
+from dataclasses import asdict, dataclass
+from typing import Any
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Run:
+    """What was asked, and what it cost.
+
+    `calls` counts model calls, and `stopped` is why the `engine` ended: "done", "precision" or
+    "budget". Times are in `unit`. Events are counted from `now`, or from the case's start if
+    `scope` is "case"; `now` is None for a model without time.
+    """
+
+    query: str
+    calls: int
+    engine: str
+    stopped: str
+    unit: str | None
+    scope: str
+    now: Any
+    notes: tuple[str, ...]
+
+    def _lines(self) -> list[str]:
+        """The lines below the result."""
+        if self.scope == "case":
+            moment = "from the case's start"
+            moment += "" if self.now is None else f", given all up to {self.now}"
+        else:
+            moment = "from the end of the history" if self.now is None else f"from now = {self.now}"
+        reason = {"done": "finished", "precision": "precision met", "budget": "budget spent"}
+        calls = f"{self.calls:,} model call{'s' * (self.calls != 1)}"
+        return [f"Counted {moment}. {self.engine}: {calls}, {reason[self.stopped]}.", *self.notes]
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str:
+        return f'<pre class="tex2jax_ignore mathjax_ignore">{html.escape(str(self))}</pre>'
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Answer(Run):
+    """An estimate with its error.
+
+    `stderr` is 0 only for an exact `value`, and NaN where nothing was sampled. `interval` is a 95%
+    interval that reaches up over `undecided`, the probability still open when the engine stopped.
+    `lower` and `upper` hold for certain. For a model with priors, `doubt` is the standard
+    deviation of the true value over its parameters, which no budget shrinks; otherwise it is 0.
+    """
+
+    value: float
+    stderr: float
+    interval: tuple[float, float]
+    lower: float
+    upper: float
+    undecided: float
+    doubt: float = 0.0
+
+    def __float__(self) -> float:
+        return self.value
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fields by name."""
+        return asdict(self)
+
+    def __str__(self) -> str:
+        lines = [self.query, f"= {self._result()}"]
+        if self.doubt:
+            lines.append(f"Doubt about the model's parameters: ± {self.doubt:.2g}.")
+        if self.undecided:
+            lines.append(f"Probability {self.undecided:.2g} was still undecided.")
+        return "\n  ".join(lines + self._lines())
+
+    def _result(self) -> str:
+        unit = f" {self.unit}" if self.unit else ""
+        if self.value == math.inf and self.interval[0] == math.inf:
+            return "infinite (never)"
+        if self.stderr == 0:
+            return f"{self.value:.7g}{unit} exactly"
+        if math.isnan(self.stderr):
+            return f"between {self.lower:.6g} and {self.upper:.6g}{unit} for certain"
+        # Two digits of the error, and the value to the same place.
+        digits = 4
+        if 0 < abs(self.value) < math.inf and self.stderr < math.inf:
+            digits = (
+                math.floor(math.log10(abs(self.value))) - math.floor(math.log10(self.stderr)) + 2
+            )
+        value, low, high = (f"{x:.{min(max(digits, 3), 8)}g}" for x in (self.value, *self.interval))
+        return f"{value} ± {self.stderr:.2g}{unit}  (95%: {low} to {high})"

@@ -1,0 +1,143 @@
+"""Answer compiled queries for many cases, in batches of bounded size."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from pptpp.engines.answer import Answer
+from pptpp.engines.averaging import solve_over_draws
+from pptpp.engines.distribution import Distribution
+from pptpp.engines.engine import Engine
+from pptpp.engines.estimates import estimate, shortfall
+from pptpp.engines.evidence import GIVEN, OPEN
+from pptpp.engines.guide import prepared_map
+from pptpp.engines.registry import choose
+from pptpp.engines.rounds import Effort, Result, Solver
+from pptpp.engines.task import Present, Task
+from pptpp.engines.tracker import Tracker
+from pptpp.engines.worlds import learns_from_history
+from pptpp.errors import Error
+from pptpp.protocol import Model, Sites, running
+from pptpp.query import Compiled
+
+Reply = Answer | Distribution | Error
+# The most queries that share one set of paths.
+_MOST_SHARED = 16
+
+
+def sharing(queries: Sequence[Compiled]) -> list[list[int]]:
+    """Group the queries whose paths start alike: the same marks and deadlines decide them."""
+    groups: dict[object, list[int]] = {}
+    for index, query in enumerate(queries):
+        graph = query.graph
+        graph.expand(np.array([graph.start]))
+        stops = graph.decided[graph.next[graph.start]][graph.mark_class]
+        ends = graph.decided[graph.timeout[graph.start]]
+        key = (query.scope, stops.tobytes(), tuple(graph.timer_offset[ends]))
+        groups.setdefault(key, []).append(index)
+    return [
+        group[at : at + _MOST_SHARED]
+        for group in groups.values()
+        for at in range(0, len(group), _MOST_SHARED)
+    ]
+
+
+class Answerer:
+    """Answers `queries`, which share their paths. `report` is told of model calls as they go.
+
+    `owed` calls were made before, and come out of the budget.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        sites: Sites,
+        queries: Sequence[Compiled],
+        engine: str | Engine,
+        effort: Effort,
+        seed: int,
+        report: Callable[[int], object],
+        owed: int = 0,
+    ) -> None:
+        self.model, self.sites, self.queries, self.seed = model, sites, tuple(queries), seed
+        self.trackers = tuple(Tracker(query.graph, model.device) for query in queries)
+        self.owed, effort = owed, replace(effort, budget=max(effort.budget - owed, 1))
+        chosen = choose(engine, queries, sites, effort.budget)
+        chosen._layout(torch.ones(1, dtype=torch.long), sites, False)  # refuses the wrong model
+        shared = None
+        if chosen._steers:
+            shared = prepared_map(model, self.queries, self.trackers, effort.budget)
+        self.solver = Solver(chosen, effort, shared, report)
+
+    @property
+    def batch(self) -> int:
+        """How many cases to answer at once."""
+        if self.sites.latent or (self.sites.priors and learns_from_history(self.model)):
+            return 1
+        horizon = max(query.graph.horizon[query.graph.start] for query in self.queries)
+        width = self.solver.effort.budget / min(max(horizon, 1), 6)
+        rows = min(2**15, 2**21 // len(self.model.marks))
+        return max(1, int(rows * (64 if self.model.device.type == "cuda" else 1) / width))
+
+    def answer(self, present: Present, nows: Sequence[Any]) -> Iterator[list[Reply]]:
+        """Each case's reply to each query. A case that fails does not stop the others."""
+        task = Task(self.model, self.sites, self.queries, self.trackers, present)
+        for result, now in zip(self._solve(task), nows, strict=True):
+            if isinstance(result, Error):
+                yield [result] * len(self.queries)
+            else:
+                yield [self._reply(index, result, now) for index in range(len(self.queries))]
+
+    def _solve(self, task: Task) -> Sequence[Result | Error]:
+        try:
+            if self.sites.priors:
+                return solve_over_draws(self.solver, task, self.seed)
+            with running(self.model, task.present.streams.seed()):
+                return self.solver.solve(task)
+        except Error as error:
+            if len(task.present) == 1:
+                return [error]
+        halves = torch.arange(len(task.present), device=self.model.device).tensor_split(2)
+        return [result for half in halves for result in self._solve(task.take(half))]
+
+    def _reply(self, index: int, result: Result, now: Any) -> Reply:
+        query, evidence, effort = self.queries[index], result.evidence[index], self.solver.effort
+        if evidence.raw[GIVEN] + evidence.raw[OPEN] == 0:
+            if evidence.exact:
+                return query.condition_error()
+            return Error(
+                f"{query.condition_error()}\nNo sampled path met it; if it is only very rare, "
+                "raise the budget."
+            )
+        engine, notes = self.solver.engine, []
+        stopped = "budget"
+        if evidence.exact or (not evidence.sampled and result.calls < 0.5 * effort.budget):
+            stopped = "done"
+        elif effort.precise and shortfall(query, evidence, effort.rtol, effort.atol) <= 1:
+            stopped = "precision"
+        elif effort.precise:
+            notes.append("The budget ended before the precision was met. Raise the budget.")
+        if evidence.sampled and not engine._unbiased:
+            notes.append(
+                "A beam over sampled gaps or latent sites is a lower bound only on average."
+            )
+        if len(self.queries) > 1 and result.calls:
+            notes.append(f"These calls served {len(self.queries)} queries.")
+        run: dict[str, Any] = {
+            "query": query.text,
+            "calls": result.calls + self.owed,
+            "engine": engine.name,
+            "stopped": stopped,
+            "unit": self.model.unit if query.measure == "time" else None,
+            "scope": query.scope,
+            "now": now,
+            "notes": tuple(notes),
+        }
+        if query.kind == "distribution":
+            return Distribution(**run, _compiled=query, _evidence=evidence)
+        found = estimate(query, evidence)
+        found = replace(found, notes=run["notes"] + found.notes)
+        return Answer(**run | vars(found), doubt=result.doubt[index] if result.doubt else 0.0)

@@ -1,0 +1,147 @@
+"""The whole distribution of a term, from one run."""
+
+import math
+from dataclasses import dataclass, fields
+from numbers import Real
+from typing import Any, overload
+
+import numpy as np
+import pandas as pd
+
+from pptpp.engines.answer import Answer, Run
+from pptpp.engines.estimates import Estimate, mean, quantile
+from pptpp.engines.evidence import GIVEN, OPEN, Evidence
+from pptpp.errors import Error, quoted, suggestion
+from pptpp.query import Compiled
+
+LEVELS = (0.05, 0.25, 0.5, 0.75, 0.95)
+# A table lists this many of the likeliest outcomes.
+MOST_OUTCOMES = 1000
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Distribution(Run):
+    """The answer to a bare term. Each method gives an `Answer`, with its error, at no more calls."""
+
+    _compiled: Compiled
+    _evidence: Evidence
+
+    @property
+    def discrete(self) -> bool:
+        """Whether the outcomes are marks or whole numbers, and so have a `pmf`."""
+        return self._compiled.measure != "time"
+
+    @property
+    def undecided(self) -> float:
+        """The probability that was still open when the engine stopped."""
+        total = self._evidence.total
+        return 0.0 if self._evidence.exact else float(total[OPEN] / (total[GIVEN] + total[OPEN]))
+
+    @property
+    def never(self) -> Answer:
+        """The probability that the event or occurrence never comes."""
+        return self._chance("never", self._values == math.inf, self._compiled.bounds[1] == math.inf)
+
+    def cdf(self, x: float) -> Answer:
+        """The probability of an outcome up to and including `x`; a time is in `unit`."""
+        self._check_number("cdf", x)
+        # As in a query, a time that rounding has pushed past the mark still counts.
+        within = self._values <= x + 1e-9 * abs(x)
+        return self._chance(f"at most {x:g}", within, x >= self._compiled.bounds[0])
+
+    def quantile(self, level: float) -> Answer:
+        """The least outcome whose cdf reaches `level`; inf if that is never."""
+        self._check_number("quantile", level)
+        if not 0 < level < 1:
+            raise Error(f"A quantile's level is between 0 and 1, not {level!r}.")
+        found = quantile(self._evidence, level, self._compiled.bounds)
+        return self._answer(f"quantile {level:g}", found, self.unit)
+
+    @overload
+    def pmf(self) -> pd.DataFrame: ...
+    @overload
+    def pmf(self, x: str | int) -> Answer: ...
+    def pmf(self, x: str | int | None = None) -> Answer | pd.DataFrame:
+        """The probability of the mark or number `x`; without `x`, a table of them by outcome."""
+        if not self.discrete:
+            raise Error(f"{self.query} is a time, which has no pmf. Use cdf or quantile.")
+        if x is None:
+            answers = {at: answer for kind, at, answer in self.summary() if kind == "pmf"}
+            rows = [(each.value, each.stderr, *each.interval) for each in answers.values()]
+            columns = ["value", "stderr", "interval_low", "interval_high"]
+            return pd.DataFrame(rows, pd.Index(list(answers), name="outcome"), columns)
+        if self._compiled.measure != "mark":
+            self._check_number("pmf", x)
+            low, high = self._compiled.bounds
+            return self._chance(f"equal to {x}", self._values == x, low <= float(x) <= high)
+        marks, name = self._compiled.graph.marks, str(x)
+        if name not in marks:
+            raise Error(f"The model has no mark {quoted(name)}.{suggestion(name, marks)}")
+        return self._chance(f"equal to {quoted(name)}", self._values == marks.index(name), True)
+
+    def summary(self, most: int = MOST_OUTCOMES) -> list[tuple[str, Any, Answer]]:
+        """(statistic, at, answer): the pmf of the `most` likely outcomes or some quantiles; never."""
+        rows: list[tuple[str, Any, Answer]]
+        if self.discrete:
+            leaves = self._evidence.leaves
+            assert leaves is not None
+            finite = leaves.value < math.inf
+            outcomes, index = np.unique(leaves.value[finite], return_inverse=True)
+            likeliest = np.argsort(-np.bincount(index, leaves.weight[finite]), kind="stable")[:most]
+            names: list[Any] = [int(outcome) for outcome in outcomes[np.sort(likeliest)]]
+            if self._compiled.measure == "mark":
+                names = [self._compiled.graph.marks[int(each)] for each in outcomes[likeliest]]
+            rows = [("pmf", name, self.pmf(name)) for name in names]
+        else:
+            rows = [("quantile", level, self.quantile(level)) for level in LEVELS]
+        return [*rows, ("never", None, self.never)]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fields by name, with the numbers of `summary` under "distribution"."""
+        run = {each.name: getattr(self, each.name) for each in fields(Run)}
+        numbers = ("value", "stderr", "interval", "lower", "upper")
+        rows = [
+            {"statistic": kind, "at": at} | {name: getattr(answer, name) for name in numbers}
+            for kind, at, answer in self.summary()
+        ]
+        return run | {"undecided": self.undecided, "distribution": rows}
+
+    def __str__(self) -> str:
+        rows = [row for row in self.summary(12) if row[0] != "never" or row[2].value > 0]
+        labels = [
+            {"quantile": f"quantile {at}", "never": "never"}.get(kind)
+            or (quoted(at) if isinstance(at, str) else str(at))
+            for kind, at, _ in rows
+        ]
+        width = max(map(len, labels), default=0)
+        lines = [
+            f"{label:{width}}  {row[2]._result()}" for label, row in zip(labels, rows, strict=True)
+        ]
+        rest = 1 - self.undecided - sum(row[2].value for row in rows)
+        if self.discrete and rest > 1e-6:
+            lines.append(f"{'others':{width}}  {rest:.3g}")
+        if self.undecided:
+            lines.append(f"Probability {self.undecided:.2g} was still undecided.")
+        return "\n  ".join([self.query, *lines, *self._lines()])
+
+    @property
+    def _values(self) -> np.ndarray:
+        assert self._evidence.leaves is not None
+        return self._evidence.leaves.value
+
+    def _check_number(self, method: str, x: object) -> None:
+        if self._compiled.measure == "mark":
+            raise Error(f"{self.query} is a mark, and marks have no order. Use pmf, not {method}.")
+        if not isinstance(x, Real) or math.isnan(x):
+            unit = f" (times are in {self.unit})" if self.unit else ""
+            raise Error(f"{method} takes a number{unit}, not {x!r}.")
+
+    def _chance(self, what: str, which: np.ndarray, possible: bool) -> Answer:
+        if not possible and not which.any():
+            return self._answer(what, Estimate(0.0, 0.0, (0.0, 0.0), 0.0, 0.0, 0.0), None)
+        return self._answer(what, mean(self._evidence.restricted(which)), None)
+
+    def _answer(self, what: str, found: Estimate, unit: str | None) -> Answer:
+        run = {each.name: getattr(self, each.name) for each in fields(Run)}
+        own = {"query": f"{self.query}: {what}", "unit": unit, "notes": self.notes + found.notes}
+        return Answer(**run | vars(found) | own)

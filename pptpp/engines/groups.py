@@ -1,0 +1,102 @@
+"""Rows in consecutive groups of unequal size, and sampling within each group."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Groups:
+    """`index` gives each row's group, in ascending order; there are `count` groups."""
+
+    index: Tensor
+    count: int
+
+    @staticmethod
+    def of_sizes(sizes: Tensor) -> "Groups":
+        return Groups(torch.repeat_interleave(sizes), len(sizes))
+
+    @cached_property
+    def edges(self) -> Tensor:
+        """Group g holds the rows from `edges[g]` up to `edges[g + 1]`."""
+        return torch.searchsorted(
+            self.index, torch.arange(self.count + 1, device=self.index.device)
+        )
+
+    @cached_property
+    def sizes(self) -> Tensor:
+        return self.edges.diff()
+
+    @cached_property
+    def rank(self) -> Tensor:
+        """Each row's place in its group, from 0."""
+        return torch.arange(len(self.index), device=self.index.device) - self.edges[self.index]
+
+    def sum(self, values: Tensor) -> Tensor:
+        """[rows, ...] to [groups, ...]."""
+        if self.count == 1:
+            return values.sum(0, keepdim=True)
+        return values.new_zeros(self.count, *values.shape[1:]).index_add_(0, self.index, values)
+
+    def max(self, values: Tensor) -> Tensor:
+        """The largest of each group's values, which are not negative; 0 for an empty group."""
+        return values.new_zeros(self.count).scatter_reduce_(0, self.index, values, "amax")
+
+    def share(self, values: Tensor) -> Tensor:
+        """Each row's part of its group's total."""
+        return values / self.sum(values).clamp(min=1e-300)[self.index]
+
+
+def threshold(groups: Groups, score: Tensor, width: Tensor) -> Tensor:
+    """Each group's c with Σ min(1, score / c) = `width`; `score` is [rows, columns].
+
+    Keeping with these chances has the least variance (Fearnhead and Clifford 2003). The search
+    falls towards c from above, so the expected count never passes `width`.
+    """
+    fits = groups.sum((score > 0).sum(1)) <= width
+    level = torch.where(fits, 0.0, groups.sum(score.sum(1)) / width.clamp(min=1e-300))
+    for _ in range(32):
+        heavy = score > level[groups.index, None]
+        light = groups.sum(score.masked_fill(heavy, 0).sum(1))
+        lower = (light / (width - groups.sum(heavy.sum(1))).clamp(min=1e-300)).minimum(level)
+        # Frozen once it moves little, so that one group's level does not depend on the others.
+        moves = (lower < 0.99 * level) & (lower > 0)
+        if not moves.any():
+            break
+        level = torch.where(moves, lower, level)
+    return level
+
+
+def locate(groups: Groups, mass: Tensor, group: Tensor, share: Tensor) -> tuple[Tensor, Tensor]:
+    """The (row, column) that lies `share` of the way through the `mass` of each `group`.
+
+    `mass` is [rows, columns], of like size in every group, and is laid out column by column: with
+    marks as columns, neighbours are paths with the same recent marks, which is what makes evenly
+    spaced shares a good sample.
+    """
+    rows, columns = mass.shape
+    total = mass.new_zeros(rows * columns + 1)
+    total[1:].view(columns, rows).copy_(mass.T)
+    total.cumsum_(0)
+    if groups.count == 1:
+        target = share * total[-1]
+    else:
+        edges = total[groups.edges[:, None] + rows * torch.arange(columns, device=mass.device)]
+        through = edges.diff(dim=0).flatten().cumsum(0)
+        ends = through[columns - 1 :: columns]
+        begins = torch.cat([ends.new_zeros(1), ends[:-1]])
+        along = begins[group] + share * (ends - begins)[group]
+        cell = torch.searchsorted(through, along).clamp(group * columns, (group + 1) * columns - 1)
+        target = edges[1:].flatten()[cell] - (through[cell] - along)
+    place = (torch.searchsorted(total, target) - 1).clamp(0, rows * columns - 1)
+    return place % rows, place // rows
+
+
+def systematic(groups: Groups, chance: Tensor, offset: Tensor) -> tuple[Tensor, Tensor]:
+    """Pick each (row, column) `chance` times on average, with one uniform `offset` a group."""
+    expected = groups.sum(chance.sum(1))
+    picks = Groups.of_sizes((expected - offset).ceil().clamp(min=0).long())
+    share = (offset[picks.index] + picks.rank) / expected[picks.index]
+    return locate(groups, chance, picks.index, share)

@@ -1,0 +1,135 @@
+"""What a query is expected to come to from each graph node × surrogate state."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import embedding_bag
+
+from pptpp.engines.surrogate import Alphabet, Surrogate
+from pptpp.engines.tracker import Tracker
+from pptpp.query import Compiled
+
+# The surrogate is surer of itself than it should be, so differences between its states are
+# tempered by this power, above this floor. Differences between nodes are taken in full.
+TEMPER = 0.6
+FLOOR = 0.02
+_SWEEPS = 32
+
+
+@dataclass(frozen=True)
+class Lookahead:
+    """Tables of shape [nodes × states], zero at decided nodes.
+
+    `given` is the chance that the condition will hold (None if there is none), `value` the
+    expected outcome on it (None if unknown), and `matters` how much a child there is worth keeping.
+    """
+
+    given: Tensor | None
+    value: Tensor | None
+    matters: Tensor
+
+
+def predicts_value(query: Compiled) -> bool:
+    """Whether the graph alone fixes the mean that the query asks for."""
+    whole = query.graph.complete and query.kind in ("probability", "mean")
+    return whole and query.measure in ("truth", "number")
+
+
+def can_look_ahead(query: Compiled) -> bool:
+    return predicts_value(query) or (query.conditional and query.graph.complete)
+
+
+def node_visits(tracker: Tracker) -> int:
+    """How many times the dynamic programme works out a node."""
+    return sum(len(nodes) * sweeps for nodes, sweeps in _stages(tracker))
+
+
+def _stages(tracker: Tracker) -> list[tuple[Tensor, int]]:
+    """Open nodes in an order that puts later ones first, with the sweeps that each stage needs."""
+    nodes = (~tracker.decided).nonzero()[:, 0]
+    horizon = tracker.horizon[nodes]
+    if tracker.timers:
+        horizon = torch.full_like(horizon, math.inf)
+    horizon, order = horizon.sort()
+    levels, sizes = horizon.unique_consecutive(return_counts=True)
+    stages = zip(levels.tolist(), nodes[order].split(sizes.tolist()), strict=True)
+    return [
+        (stage, _SWEEPS + min(2 * len(stage), 200) if math.isinf(level) else 1)
+        for level, stage in stages
+    ]
+
+
+def look_ahead(
+    query: Compiled,
+    tracker: Tracker,
+    alphabet: Alphabet,
+    surrogate: Surrogate,
+    successors: Tensor,
+    hazard: Tensor,
+) -> Lookahead:
+    """`hazard` is [states, timers]: the chance a step that each running timer fires."""
+    states = len(successors)
+    # The columns are the chances of being decided and of the condition, and two moments.
+    given = (tracker.decided & tracker.given).float()
+    value = (given * tracker.value.nan_to_num(posinf=0.0).float()) * predicts_value(query)
+    table = torch.stack([tracker.decided.float(), given, value, value.square()], 1)
+    table = table[:, None].repeat(1, states, 1)
+
+    classes = tracker.next.shape[1]
+    pairs, pair = (alphabet.group * classes + tracker.mark_class).unique(return_inverse=True)
+    share = alphabet.share.new_zeros(len(pairs)).index_add_(0, pair, alphabet.share).float()
+    chance = surrogate.predictions[:, pairs // classes] * share
+    onward = successors[:, pairs // classes + 1] + pairs % classes * states
+    end = surrogate.predictions[:, -2, None]
+    for nodes, sweeps in _stages(tracker):
+        edges, ended = tracker.next[nodes].T, table[tracker.ending[nodes]] * end
+        for _ in range(sweeps):
+            after = table[edges].transpose(1, 2).reshape(classes * states, -1)
+            mean = embedding_bag(onward, after, mode="sum", per_sample_weights=chance)
+            mean = mean.view(states, len(nodes), -1).transpose(0, 1)
+            for timer in range(tracker.timers):
+                target = tracker.timeout[nodes, timer]
+                fires = (target != nodes)[:, None, None] * hazard[:, timer, None]
+                mean = mean.lerp(table[target], fires)
+            table[nodes] = ended.addcmul(1 - end, mean)
+
+    # Whatever the sweeps left open is taken to turn out like the rest.
+    settled = table[..., 0]
+    given, value, square = (table[..., 1:] / settled.clamp(min=1e-30)[..., None]).unbind(-1)
+    spread = _spread(query, tracker, surrogate, given, value, square)
+    matters = _temper(spread, surrogate)
+    given, value, matters = (
+        part.masked_fill(tracker.decided[:, None], 0).flatten() for part in (given, value, matters)
+    )
+    if not predicts_value(query):
+        return Lookahead(None, None, matters)
+    return Lookahead(given if query.conditional else None, value, matters)
+
+
+def _spread(
+    query: Compiled,
+    tracker: Tracker,
+    surrogate: Surrogate,
+    given: Tensor,
+    value: Tensor,
+    square: Tensor,
+) -> Tensor:
+    """The variance still to come in `value - answer × given`, which is what moves a ratio."""
+    if not predicts_value(query):
+        return given
+    if not query.conditional:
+        return (square - value.square()).clamp(min=0)
+    start = tracker.graph.start
+    answer = (value[start] / given[start].clamp(min=1e-30))[surrogate.owner]
+    second = square - 2 * answer * value + answer.square() * given
+    return (second - (value - answer * given).square()).clamp(min=0)
+
+
+def _temper(spread: Tensor, surrogate: Surrogate) -> Tensor:
+    count = surrogate.count.float()
+    totals = spread.new_zeros(len(spread) + 1, int((surrogate.depth == 0).sum()))
+    totals.index_add_(1, surrogate.owner, torch.cat([spread * count, count[None]]))
+    usual = (totals[:-1] / totals[-1].clamp(min=1))[:, surrogate.owner].clamp(min=1e-30)
+    return usual * (spread / usual + FLOOR) ** TEMPER

@@ -1,0 +1,229 @@
+"""The one loop: emit, restrict, select, update, until no path is left."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import count
+
+import torch
+from torch import Tensor
+
+from pptpp.engines.children import Children, Kept
+from pptpp.engines.engine import Engine
+from pptpp.engines.evidence import GIVEN, OPEN, SUM
+from pptpp.engines.groups import Groups
+from pptpp.engines.guide import Guide
+from pptpp.engines.ledger import Ledger
+from pptpp.engines.moves import Move, Window, impossible_silence, move, realise
+from pptpp.engines.restricting import Fork, restrict
+from pptpp.engines.roots import Roots
+from pptpp.engines.schedule import Schedule
+from pptpp.engines.streams import Streams
+from pptpp.engines.task import Task
+from pptpp.engines.tracker import Cursor
+from pptpp.errors import Error
+from pptpp.protocol import Event, State, per_row
+
+_GOLDEN = (5**0.5 - 1) / 2
+
+
+@dataclass(frozen=True)
+class Paths:
+    """The live rows: each one's `weight`, the `time` of its last event, and its `cursors`."""
+
+    state: State
+    cases: Groups
+    runs: Groups
+    weight: Tensor
+    time: Tensor
+    cursors: tuple[Cursor, ...]
+
+
+def shares_first_call(task: Task, engine: Engine) -> bool:
+    """Whether all first rows of a case get the same distribution, so that one call serves them."""
+    return engine._restricts and not (task.sites.timed or task.sites.latent)
+
+
+class Round:
+    """One pass of an engine over a batch of cases. `run` fills `ledger` and the records.
+
+    `spent` [cases] counts model calls. For each step, `rows` holds each case's rows and `masses`
+    its [queries, 3] open probability and what was banked for yes and no.
+    """
+
+    def __init__(
+        self,
+        task: Task,
+        engine: Engine,
+        roots: Roots,
+        schedule: Schedule,
+        guide: Guide | None,
+        ledger: Ledger,
+    ) -> None:
+        self.task, self.engine, self.roots = task, engine, roots
+        self.schedule, self.guide, self.ledger = schedule, guide, ledger
+        self.spent, self.log_evidence = roots.calls.clone(), roots.log_evidence.clone()
+        self.rows: list[Tensor] = []
+        self.masses: list[Tensor] = []
+        self.banked = self.spent.new_zeros(len(self.spent), len(task.queries), 4)
+
+    def run(self, streams: Streams, report: Callable[[int], object]) -> None:
+        """`report` is told each step's model calls."""
+        task, roots, case = self.task, self.roots, self.roots.cases.index
+        cursors = tuple(cursor.take(case) for cursor in task.cursors)
+        time = task.present.last[case]
+        paths = Paths(roots.state, roots.cases, roots.runs, roots.weight, time, cursors)
+        if self.guide:
+            self.guide.begin(case)
+        for step in count():
+            draws = streams.at(step)
+            try:
+                paths, moved, source, late_nodes = self._emit(step, paths, draws)
+            except Error as error:
+                raise Error(f"{error} (At future event {step + 1}.)") from error
+            report(len(paths.weight))
+            if self.guide:
+                self.guide.observe(step, paths.cases, moved)
+            time = paths.time + moved.gap
+            fork = restrict(
+                task, paths.cursors, late_nodes, paths.weight, time, moved, self.ledger, draws
+            )
+            kept = self._select(step, paths, fork, draws)
+            if not len(kept.row):
+                return
+            paths = self._update(paths, source, moved, fork, kept)
+
+    def _emit(
+        self, step: int, paths: Paths, draws: Streams
+    ) -> tuple[Paths, Move, Tensor | None, list[Tensor]]:
+        """Also returns each row's row of the state, if not its own, and the nodes of a late event."""
+        task, engine, cases = self.task, self.engine, paths.cases
+        model, sites = task.model, task.sites
+        late_nodes = [cursor.node for cursor in paths.cursors]
+        source = self.roots.source if step == 0 else None
+        if source is not None and shares_first_call(task, engine):
+            asked, source = source.unique_consecutive(return_inverse=True)
+            paths = replace(paths, state=model.select(paths.state, asked))
+            window = task.present.first_window(model, sites, asked)
+            unused = paths.weight[: len(asked)]
+            moved = move(model, sites, paths.state, unused, window).take(source)
+            self.spent += cases.sizes > 0
+        else:
+            window = Window()
+            if source is not None:
+                paths, source = replace(paths, state=model.select(paths.state, source)), None
+                window = task.present.first_window(model, sites, cases.index)
+            if engine._restricts and any(tracker.timers for tracker in task.trackers):
+                each = [t.last_moment(c) for t, c in zip(task.trackers, paths.cursors, strict=True)]
+                moment = torch.stack([moment for moment, _ in each]).amax(0)
+                late_nodes = [node for _, node in each]
+                if moment.isfinite().any():
+                    window = replace(window, limit=moment + task.zero[cases.index] - paths.time)
+            moved = move(model, sites, paths.state, self._gap_uniforms(paths, draws), window)
+            self.spent += cases.sizes
+        if moved.log_evidence is not None:
+            paths = self._condition_on_silence(paths, moved.log_evidence)
+        if not engine._restricts:
+            goes, mark = realise(moved, draws.uniforms("mark", cases.index, cases.rank))
+            marks = torch.zeros_like(moved.marks).scatter_(1, mark[:, None], 1.0)
+            moved = replace(moved, end=(~goes).double(), goes=goes.double(), marks=marks)
+        return paths, moved, source, late_nodes
+
+    def _gap_uniforms(self, paths: Paths, draws: Streams) -> Tensor:
+        if not self.task.sites.timed:
+            return paths.weight
+        if not self.engine._steers:
+            return draws.uniforms("gap", paths.cases.index, paths.cases.rank)
+        # Neighbouring rows are alike, and a golden-ratio lattice gives any few of them even gaps.
+        runs, run_cases = paths.runs, self.roots.run_cases
+        shift = draws.uniforms("gap", run_cases.index, run_cases.rank)[runs.index]
+        return (shift + runs.rank.double() * _GOLDEN).frac().clamp(min=1e-16)
+
+    def _condition_on_silence(self, paths: Paths, log_evidence: Tensor) -> Paths:
+        """Rows differ in this only by their latent sites, whose weights it then moves."""
+        cases = paths.cases
+        best = self.spent.new_full((cases.count,), -torch.inf)
+        best.scatter_reduce_(0, cases.index, log_evidence, "amax")
+        if (best[cases.index] == -torch.inf).any():
+            raise impossible_silence()
+        weight = paths.weight * (log_evidence - best[cases.index]).exp()
+        self.log_evidence += best + cases.sum(weight).log()
+        return replace(paths, weight=cases.share(weight))
+
+    def _select(self, step: int, paths: Paths, fork: Fork, draws: Streams) -> Kept:
+        engine, ledger, cases, runs = self.engine, self.ledger, paths.cases, paths.runs
+        run_cases = self.roots.run_cases
+        width = self._width(step, cases, fork)
+        score = fork.weight
+        if self.guide:
+            nodes = [cursor.node for cursor in fork.cursors]
+            score, expected = self.guide.appraise(nodes, fork.is_open, fork.weight, runs)
+        by_run = width[run_cases.index] * run_cases.share(runs.sum(fork.weight.sum(1)))
+        if not engine._unbiased:
+            by_run = (width / run_cases.sizes.clamp(min=1))[run_cases.index]
+        stopped = width <= 0
+        weight = fork.weight * ~stopped[cases.index, None] if stopped.any() else fork.weight
+        timed, whole = self.task.sites.timed or self.task.sites.latent, ledger.page.whole
+        children = Children(weight, score, runs, by_run, whole, timed, cases, run_cases, draws)
+        kept = engine.select(children)
+        if not isinstance(kept, Kept):
+            raise Error(f"{type(engine).__name__}.select must return children.draw() or .sample().")
+        if not engine._paces:
+            kept = children.thin(kept, by_run)
+        case = cases.index[kept.row]
+        stopped |= Groups(case, cases.count).sizes > self.schedule.limit - self.spent
+        if stopped.any():
+            kept = kept.take(~stopped[case])
+
+        self._enter_leftovers(cases, fork, kept, stopped)
+        if self.guide:
+            ledger.page.steer += expected * ~stopped[cases.index, None, None]
+        if len(kept.row):
+            ledger.descend(kept)
+            if self.guide:
+                ledger.page.steer -= self.guide.advance(kept, fork.is_open)
+        return kept
+
+    def _width(self, step: int, cases: Groups, fork: Fork) -> Tensor:
+        """Record the step, and say how many rows each case may have at the next."""
+        self.banked += cases.sum(self.ledger.page.gain)
+        given = self.banked[..., GIVEN]
+        is_formula = given.new_tensor([query.measure == "truth" for query in self.task.queries]) > 0
+        yes = torch.where(is_formula, self.banked[..., SUM], given)
+        no = torch.where(is_formula, (given - yes).clamp(min=0), given)
+        self.rows.append(cases.sizes)
+        self.masses.append(torch.stack([cases.sum(fork.open_mass()), yes, no], -1))
+        horizon = cases.max(self.task.horizon(fork.cursors)) - 1
+        width = self.schedule.width(step + 1, self.spent, self.masses[-1], horizon)
+        if self.engine._paces and self.engine._unbiased:
+            # Each run rounds its own share, perhaps upwards; one run alone gets a whole number.
+            runs = self.roots.run_cases.sizes
+            spare = self.schedule.limit - self.spent - (runs - 1).minimum(cases.sizes)
+            width = width.minimum(spare.maximum(width / 2))
+        return torch.where(width > 1, width.floor(), width) if self.engine._unbiased else width
+
+    def _enter_leftovers(self, cases: Groups, fork: Fork, kept: Kept, stopped: Tensor) -> None:
+        """Account for the children that were not kept whole."""
+        ledger = self.ledger
+        dropped = stopped[cases.index] | (not self.engine._unbiased)
+        certain = ledger.page.whole & ledger.certain
+        rows = (dropped | certain).nonzero()[:, 0]
+        if len(rows):
+            left = fork.open_mass_without(rows, kept.take(kept.chance == 1))
+            ledger.page.gain[rows, :, OPEN] += left * dropped[rows, None]
+            ledger.unsure.index_add_(0, cases.index[rows], left * certain[rows, None])
+
+    def _update(
+        self, paths: Paths, source: Tensor | None, moved: Move, fork: Fork, kept: Kept
+    ) -> Paths:
+        task, row = self.task, kept.row
+        cases = Groups(paths.cases.index[row], paths.cases.count)
+        time = paths.time[row] + moved.gap[row]
+        cursors = tuple(
+            tracker.step(cursor.take(row), kept.mark, fork.time[row])
+            for tracker, cursor in zip(task.trackers, fork.cursors, strict=True)
+        )
+        state = task.model.select(paths.state, row if source is None else source[row])
+        with per_row(len(row)):
+            state = task.model.update(state, Event(moved.seen[row], kept.mark, time))
+        runs = Groups(paths.runs.index[row], paths.runs.count)
+        return Paths(state, cases, runs, kept.weight, time, cursors)

@@ -1,0 +1,106 @@
+"""`prepare`: distil a surrogate once, for all later answers to steer by."""
+
+from dataclasses import dataclass, fields
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+from pptpp.engines.streams import Streams
+from pptpp.engines.surrogate import MAX_GROUPS, Alphabet, Surrogate
+from pptpp.engines.walking import Stride, walk_new_cases
+from pptpp.errors import Error
+from pptpp.protocol import Model, Sites, probe, running
+
+AnyModel = TypeVar("AnyModel", bound=Model)
+_STEPS = 96
+_QUANTILES = 16
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A surrogate, with `gaps` [groups + 2, quantiles]: typical gaps by a context's last digit."""
+
+    alphabet: Alphabet
+    surrogate: Surrogate
+    gaps: Tensor
+
+    def tensors(self) -> dict[str, Tensor]:
+        own = {"group": self.alphabet.group, "share": self.alphabet.share, "gaps": self.gaps}
+        return {name: part.cpu() for name, part in (own | vars(self.surrogate)).items()}
+
+    @staticmethod
+    def of(model: Model) -> "Prepared | None":
+        if not model.prepared:
+            return None
+        parts = {name: part.to(model.device) for name, part in model.prepared.items()}
+        surrogate = Surrogate(*(parts[each.name] for each in fields(Surrogate)))
+        return Prepared(Alphabet.of(parts["group"], parts["share"]), surrogate, parts["gaps"])
+
+    def hazard(self, surrogate: Surrogate, durations: Tensor) -> Tensor:
+        """[states, timers]: a chance a step of firing that gives each timer its mean life."""
+        by_digit = (self.gaps[..., None] / durations.abs().clamp(min=1e-300)).clamp(max=1).mean(1)
+        return by_digit.float()[surrogate.code % self.alphabet.base]
+
+
+def prepare(model: AnyModel, *, budget: int | None = None, seed: int = 0) -> AnyModel:
+    """Spend `budget` model calls on a surrogate that makes later answers more accurate.
+
+    It is kept in the model, which is returned, and is saved with it. `fit` calls this. The default
+    budget is 1,000,000 calls without time and 100,000 with it, and less for a large vocabulary.
+    """
+    sites = probe(model)
+    if budget is None:
+        budget = min(100_000 if sites.random else 1_000_000, 10**9 // len(model.marks))
+    if not isinstance(budget, int) or budget < 1:
+        raise Error(f"The budget is a number of model calls, from 1 up, not {budget!r}.")
+    with running(model, seed):
+        model.prepared = _distil(model, sites, budget - sites.calls, seed).tensors()
+    return model
+
+
+def _distil(model: Model, sites: Sites, budget: int, seed: int) -> Prepared:
+    alphabet: Alphabet | None = None
+    codes, predictions, gaps = [], [], []
+    spent = batch = 0
+    while spent < max(budget, 1):
+        rows = max(1, min((budget - spent) // _STEPS, 2048, 2**24 // len(model.marks)))
+        streams = Streams.of(seed, [f"batch {batch}"], model.device)
+        batch += 1
+        strides = walk_new_cases(model, sites, rows, streams)
+        for step, stride in zip(range(_STEPS), strides, strict=False):
+            alphabet = alphabet or _alphabet(stride)
+            code: Tensor = alphabet.start(rows) if step == 0 else code
+            moved = stride.move
+            codes.append(code)
+            predictions.append(alphabet.predictions(moved.marks, moved.end, moved.late))
+            gaps.append(torch.stack([code % alphabet.base, moved.gap], 1)[stride.goes])
+            code = alphabet.push(code, stride.mark)[stride.goes]
+            spent += len(stride.mark)
+            if spent + len(code) > budget:
+                break
+        if budget - spent < budget // 50:
+            break
+    assert alphabet is not None
+    code = torch.cat(codes)
+    limit = 1024 if sites.random else 32_768
+    surrogate = Surrogate.learn(code * 0, code, torch.cat(predictions), 1, alphabet.base, limit)
+    return Prepared(alphabet, surrogate.commonest(limit), _quantiles(torch.cat(gaps), alphabet))
+
+
+def _alphabet(first: Stride) -> Alphabet:
+    """A group for each mark, or for each of those likeliest at the start and one for the rest."""
+    weight = first.move.marks.mean(0) + 1e-12
+    group = torch.arange(len(weight), device=weight.device)
+    if len(weight) > MAX_GROUPS:
+        group = weight.argsort(descending=True).argsort().clamp(max=MAX_GROUPS - 1)
+    return Alphabet.of(group, weight)
+
+
+def _quantiles(observed: Tensor, alphabet: Alphabet) -> Tensor:
+    """`observed` holds a row (last digit, gap) for each event."""
+    levels = (torch.arange(_QUANTILES).to(observed) + 0.5) / _QUANTILES
+    digit, gap = torch.cat([observed, observed.new_ones(1, 2)]).unbind(1)
+    own = [gap[digit == each] for each in range(alphabet.base)]
+    overall = gap.quantile(levels)
+    return torch.stack([part.quantile(levels) if len(part) > 8 else overall for part in own])

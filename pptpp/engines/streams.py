@@ -1,0 +1,58 @@
+"""Uniform numbers from one stream per seed and case id.
+
+A number is a hash of (seed, case id, purpose, index), so it is the same whatever else is in the
+batch, on any device, and the caller's random state is never touched.
+"""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+# SplitMix64 (Steele, Lea and Flood 2014), as signed integers.
+_STEP = 0x9E3779B97F4A7C15 - 2**64
+_MULTIPLIERS = (0xBF58476D1CE4E5B9 - 2**64, 0x94D049BB133111EB - 2**64)
+
+
+def _hash(*parts: object) -> int:
+    digest = hashlib.blake2b(repr(parts).encode(), digest_size=8).digest()
+    return int.from_bytes(digest, "little", signed=True)
+
+
+@dataclass(frozen=True)
+class Streams:
+    """`keys` holds one int64 a case.
+
+    >>> both, alone = Streams.of(0, ["a", "b"]), Streams.of(0, ["b"])
+    >>> one, zero = torch.tensor([1]), torch.tensor([0])
+    >>> bool(both.uniforms("gap", one, zero) == alone.uniforms("gap", zero, zero))
+    True
+    """
+
+    keys: Tensor
+    path: tuple[object, ...] = ()
+
+    @staticmethod
+    def of(seed: int, ids: Iterable[str], device: torch.device | None = None) -> "Streams":
+        keys = [_hash(int(seed), str(case)) for case in ids]
+        return Streams(torch.tensor(keys, dtype=torch.long, device=device))
+
+    def at(self, *path: object) -> "Streams":
+        """Independent streams for one part of the work, such as a round or a step."""
+        return Streams(self.keys, self.path + path)
+
+    def take(self, cases: Tensor) -> "Streams":
+        return Streams(self.keys[cases], self.path)
+
+    def seed(self) -> int:
+        """A seed for torch's own generator, which draws latent sites, from the first case."""
+        return _hash(int(self.keys[0]), self.path) % 2**63
+
+    def uniforms(self, purpose: object, case: Tensor, index: Tensor) -> Tensor:
+        """Number `index` of each `case`'s stream: float64, strictly between 0 and 1."""
+        bits = (self.keys ^ _hash(self.path, purpose))[case] + index * _STEP
+        for shift, multiplier in zip((30, 27), _MULTIPLIERS, strict=True):
+            bits = (bits ^ ((bits >> shift) & (2 ** (64 - shift) - 1))) * multiplier
+        return ((bits >> 12).double() + (2**51 + 0.5)) / 2**52
