@@ -76,7 +76,7 @@ def hold_out(
         edge = lengths - (share * lengths).astype(np.int64)
         tails = Pieces(whole.case, whole.begin, edge, lengths).take(edge < lengths)
         return Pieces(whole.case, whole.begin, whole.first, edge), tails if len(tails) else None
-    if not share or len(whole) < 2:
+    if not share or len(whole) < FEW // 2:
         return whole, None
     order = random.permutation(len(whole))
     count = min(max(round(share * len(whole)), 1), len(whole) - 1)

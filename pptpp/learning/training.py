@@ -22,7 +22,7 @@ from pptpp.learning.encoding import Encoded
 from pptpp.learning.optimiser import AveragedAdam
 from pptpp.learning.pieces import Pieces
 from pptpp.learning.scoring import check_finite, scored_batches
-from pptpp.learning.settings import Settings
+from pptpp.learning.settings import SMALL, Settings
 from pptpp.learning.tensor_files import FilePath, group, grouped, read_tensors, write_tensors
 from pptpp.protocol import Model
 
@@ -60,10 +60,10 @@ class Training:
     ) -> None:
         self.model, self.settings, self.seed = model, settings, seed
         (self.data, self.pieces), self.checked = training, validation or training
-        # Held-out gains smaller than this are noise. Without them, training runs to the optimum.
-        self.gain = 3e-4 if validation else 1e-6
         self.epoch = len(self.pieces.batches(settings.batch_events))
         weights = [weight for weight in model.parameters() if weight.requires_grad]
+        # Gains smaller than this do not count. Only a small model is worth running to its optimum.
+        self.gain = 1e-6 if sum(weight.numel() for weight in weights) < SMALL else 3e-4
         processes.copy_first(weights)
         self.optimiser = AveragedAdam(weights, settings.learning_rate, settings.weight_decay)
         self.svi = SVI(model, lambda *args, **kwargs: None, self.optimiser, Trace_ELBO())

@@ -1,0 +1,73 @@
+import json
+import sys
+from pathlib import Path
+
+import pyro
+import pytest
+
+import pptpp
+from pptpp.cli import main
+from tests.learning.samples import tickets
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    tickets(20).to_csv("log.csv", index=False)
+    Path("window.csv").write_text("case,time,mark\n1,1,a\n1,2,a\n")
+
+
+def run(command):
+    return main(command.split())
+
+
+def test_evaluate_reads_a_log_as_fit_did(capsys):
+    options = "--mark-column age --bins 50 --attributes priority --start 2025-03-01"
+    assert run(f"fit log.csv -o model --epochs 2 {options}") == 0
+    capsys.readouterr()
+    assert run("evaluate model log.csv --json --plot plot.png") == 0
+    log = pptpp.read_log(
+        "log.csv", mark="age", bins=[50], attributes="priority", start="2025-03-01"
+    )
+    expected = pptpp.evaluate(pptpp.load("model"), log).to_dict()
+    assert json.loads(capsys.readouterr().out) == expected
+    assert Path("plot.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_users_model_is_named_as_module_and_class(capsys):
+    own, watched = "tests.learning.samples:Rates", "--start 0 --until 10 --json"
+    assert run(f"evaluate {own} window.csv {watched}") == 0
+    assert json.loads(capsys.readouterr().out)["nll"] == pytest.approx(18.614, abs=1e-3)
+    assert run(f"fit window.csv -o model --start 0 --model {own}") == 0
+    assert capsys.readouterr().err.startswith('Rates has no "end" site')
+    assert run(f"evaluate model window.csv --model {own} {watched}") == 0
+    assert json.loads(capsys.readouterr().out)["nll"] == pytest.approx(10, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("fit absent.csv -o nowhere/model", "Cannot write in the folder"),
+        ("fit absent.csv -o .", "it is a folder"),
+        ("fit log.csv -o ./log.csv", "is the log itself"),
+        ("fit log.csv -o model --model absent:Mine", "Cannot import absent"),
+        ("fit log.csv -o model --model json:loads", "no subclass of pptpp.Model"),
+        ("evaluate absent log.csv", "no such file"),
+        ("evaluate log.csv log.csv", "not a pptpp model"),
+        ("evaluate absent log.csv --plot plot.doc", "must end in"),
+    ],
+)
+def test_mistakes_are_found_before_any_work(command, message, capsys):
+    assert run(command) == 2
+    assert message in capsys.readouterr().err
+
+
+def test_an_interrupted_fit_leaves_the_old_model_whole(monkeypatch):
+    def interrupt(*args, **kwargs):
+        raise KeyboardInterrupt
+
+    Path("model").write_bytes(b"the old model")
+    monkeypatch.setattr(pyro.infer.SVI, "step", interrupt)
+    assert run("fit log.csv -o model") == 130
+    assert Path("model").read_bytes() == b"the old model"
