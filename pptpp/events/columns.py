@@ -8,6 +8,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -216,6 +217,7 @@ def _whole_days(column: pa.ChunkedArray) -> bool:
     return not flags(pc.match_substring_regex(_values(column), r"[1-9]\d?:\d\d|:\d?[1-9]")).any()
 
 
+@lru_cache(maxsize=1024)
 def _key(name: str) -> str:
     """A name in lower case, without accents, blanks or punctuation."""
     return "".join(c for c in unicodedata.normalize("NFKD", name).casefold() if c.isalnum())

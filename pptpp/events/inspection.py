@@ -134,7 +134,7 @@ def _endings(log: Log) -> str:
     if not log.closing:
         return f"any case may still be open{when}"
     closed = int(log.finished.sum())
-    return f"{closed:,} cases have a closing mark; {len(log) - closed:,} are open{when}"
+    return f"{closed:,} finished by a closing mark, {len(log) - closed:,} open{when}"
 
 
 def _cut_off(log: Log) -> int:

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from pptpp.errors import Error, quoted, suggestion
 from pptpp.events import clock, ties
-from pptpp.events.table import as_text, to_arrow
+from pptpp.events.table import as_text, names_in, to_arrow
 
 
 @dataclass(frozen=True)
@@ -189,8 +189,7 @@ class Log:
 
     def select(self, ids: str | Iterable[Any]) -> Log:
         """The cases with these ids, in this order."""
-        many = isinstance(ids, Iterable) and not isinstance(ids, str)
-        wanted = [str(name) for name in (ids if many else [ids])]
+        wanted = names_in(ids)
         found = pd.Index(self.ids).get_indexer(wanted)
         if (found < 0).any():
             name = wanted[found.argmin()]

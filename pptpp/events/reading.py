@@ -15,6 +15,7 @@ from pptpp.events.log import Log, Provenance
 from pptpp.events.marks import pool_marks
 from pptpp.events.ordering import sort_events, sort_ids
 from pptpp.events.rows import Rows, located, read_rows
+from pptpp.events.table import names_in
 from pptpp.events.watching import watch
 from pptpp.units import check_unit, convert
 
@@ -74,8 +75,7 @@ def read_log(
     with located(name):
         table = formats.read_table(source, sheet)
         names = table.head.column_names
-        asked = [attributes] if isinstance(attributes, str) else list(attributes or ())
-        kept = {str(given): find(given, names, "an attribute") for given in asked}
+        kept = {given: find(given, names, "an attribute") for given in names_in(attributes)}
         roles: dict[str, Any] = {"case": case, "time": time, "mark": mark}
         roles = {role: table.roles.get(role) if v is None else v for role, v in roles.items()}
         columns = choose(table, aside=list(kept.values()), **roles)

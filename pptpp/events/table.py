@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -68,11 +68,22 @@ def distinct(names: Sequence[Any]) -> list[str]:
     return result
 
 
+def names_in(given: Any) -> list[str]:
+    """What a user gave as one name, several or None, as a list of text."""
+    if isinstance(given, Iterable) and not isinstance(given, str):
+        return [str(name) for name in given]
+    return [] if given is None else [str(given)]
+
+
 def to_arrow(values: Any) -> pa.ChunkedArray:
     """Python or pandas values as a column: typed if they agree in type, else text."""
     if isinstance(values, list | tuple):
         values = pd.Series(values, dtype=object)
     values = pd.Series(values)
+    if isinstance(values.dtype, pd.PeriodDtype):
+        values = values.dt.to_timestamp()
+    elif isinstance(getattr(values.dtype, "categories", values).dtype, pd.IntervalDtype):
+        values = values.astype(object)
     # Arrow would give every datetime the first one's type and offset; text keeps each one's own.
     if values.dtype != object or pd.api.types.infer_dtype(values) in _ALIKE:
         try:
@@ -103,6 +114,7 @@ def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
     if is_text(column):
         return column
     if pa.types.is_floating(column.type):
+        column = column.cast(pa.float32()) if column.type == pa.float16() else column
         column = pc.if_else(pc.is_nan(column), None, column)
         if pc.all(
             pc.and_(pc.equal(pc.floor(column), column), pc.less(pc.abs(column), 9e18))

@@ -159,14 +159,15 @@ def _numbered_dates(column: pa.ChunkedArray, numbers: np.ndarray, insist: bool) 
             except BadValue:
                 break
     for epoch, ticks in EPOCHS.items():
-        if known.any() and high * ticks < _YEAR_2100 and (insist or low * ticks > _YEAR_1980):
+        if (-_YEAR_2100 if insist else _YEAR_1980) / ticks < low <= high < _YEAR_2100 / ticks:
             micro = np.rint(np.where(known, numbers, 0.0) * ticks).astype(np.int64)
             if epoch == "ns":
                 micro = _whole_microseconds(column, micro)
             values = np.where(known, micro.view("M8[us]"), np.datetime64("NaT"))
             return Times(values, f"{epoch} since 1970", np.zeros(len(values), np.int16), epoch)
     if insist and known.any():
-        raise BadValue(int(np.nanargmax(numbers)), f"{high:g} is too large to count from 1970.")
+        row = int(np.nanargmax(np.abs(numbers)))
+        raise BadValue(row, f"{numbers[row]:g} is too large to count from 1970.")
     return Times(numbers, "plain numbers")
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from pptpp.errors import Error, quoted, suggestion
 from pptpp.events import clock
 from pptpp.events.log import Log
+from pptpp.events.table import names_in
 
 
 def watch(log: Log, until: Any, closing: str | Iterable[str] | None, stream: bool) -> Log:
@@ -43,10 +44,7 @@ def watch(log: Log, until: Any, closing: str | Iterable[str] | None, stream: boo
 
 
 def _closing(log: Log, closing: str | Iterable[str] | None) -> tuple[str, ...]:
-    if closing is None:
-        return ()
-    many = isinstance(closing, Iterable) and not isinstance(closing, str)
-    names = sorted({str(name) for name in (closing if many else [closing])})
+    names = sorted(set(names_in(closing)))
     # An export of open cases has no closing mark yet, so only a slip in typing one is refused.
     others = set(log.marks).difference(names)
     for name in set(names).difference(log.marks):

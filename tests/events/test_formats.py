@@ -104,6 +104,9 @@ def test_limits_refuse_a_large_file_and_too_many_marks(write, monkeypatch):
     monkeypatch.setattr(limits, "MAX_MARKS", 3)
     with pytest.raises(Error, match="4 different values, and the limit is 3"):
         read_log(frame())
+    monkeypatch.setattr(limits, "EXPANSION_CHECKED_FROM", 1000)
+    with pytest.raises(Error, match="500 times its size"):
+        read_log(write(gzip.compress(b"a" * 10**6), "log.csv.gz"))
     monkeypatch.setattr(limits, "MAX_BYTES", 1000)
     for path in (write(text() * 10), write(gzip.compress(b"a" * 5000), "log.csv.gz")):
         with pytest.raises(Error, match="more than the limit"):

@@ -43,6 +43,6 @@ def test_the_command_passes_on_its_flags(write, capsys):
     flags = "--case-column who --mark-column what --closing close --until 2024-05-01"
     command.run(parser.parse_args([str(path), *flags.split(), "--drop-bad-rows"]))
     shown = capsys.readouterr()
-    assert "2 cases have a closing mark; 1 are open at 2024-05-01" in shown.out
+    assert "2 finished by a closing mark, 1 open at 2024-05-01" in shown.out
     assert "bad rows left out: 1" in shown.err
     assert "%d/%m/%Y" in parser.format_help()

@@ -185,3 +185,9 @@ def test_dates_and_datetimes_in_one_column_keep_their_hours():
 def test_an_export_of_open_cases_needs_no_closing_mark():
     log = read_log([[(0, "O_CANCELLED"), (1, "16")]], closing=["A_CANCELLED", "6"])
     assert (log.finished[0], log.until) == (False, None)
+
+
+def test_periods_and_intervals_from_pandas():
+    days = pd.period_range("2024-01-01", periods=2, freq="D")
+    log = read_log(pd.DataFrame({"time": days, "mark": pd.cut([1, 3], [0, 2, 4])}))
+    assert (list(log.time), log.marks) == ([0, 24], ("(0, 2]", "(2, 4]"))

@@ -15,6 +15,10 @@ from pptpp.errors import Error
 from pptpp.events import limits
 
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_NOT_TEXT = (
+    "it is not text in UTF-8, Windows-1252, or UTF-16 with a byte order mark. "
+    "Save it as UTF-8, or give it the suffix of its format."
+)
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 
@@ -24,8 +28,13 @@ def suffix(path: Path) -> str:
     return Path(path.stem).suffix.lower() if last in _OPENERS else last
 
 
-def check_size(size: int) -> None:
-    """Refuse more bytes than the limit."""
+def check_size(size: int, stored: int | None = None) -> None:
+    """Refuse more bytes than the limit, or than a real log would hold in `stored` bytes."""
+    if stored and size > max(limits.MAX_EXPANSION * stored, limits.EXPANSION_CHECKED_FROM):
+        raise Error(
+            f"it expands to more than the limit of {limits.MAX_EXPANSION} times its size. "
+            "If it is a log, decompress it or save it as CSV first."
+        )
     if size > limits.MAX_BYTES:
         raise Error(
             f"it holds more than the limit of {limits.MAX_BYTES / 2**30:g} GiB. "
@@ -41,7 +50,7 @@ def blocks(path: Path) -> Iterator[bytes]:
         with (opener or open)(path, "rb") as file:
             size = 0
             while block := file.read(2**24 if opener else max(stored, 2**24)):
-                check_size(size := size + len(block))
+                check_size(size := size + len(block), stored)
                 yield block
     except (EOFError, zlib.error, lzma.LZMAError, OSError) as fault:
         if isinstance(fault, OSError) and fault.errno:
@@ -63,12 +72,11 @@ def utf8(path: Path) -> bytes:
             data, cp_isolation=_ENCODINGS, threshold=math.inf, language_threshold=math.inf
         )
         valid = sorted(matches, key=lambda match: _ENCODINGS.index(match.encoding))
-        data = str(valid[0]).encode() if valid else b"\0"
+        if not valid:
+            raise Error(_NOT_TEXT)
+        data = str(valid[0]).encode()
     if b"\0" in data[:16]:
-        raise Error(
-            "it is not text in UTF-8, Windows-1252, or UTF-16 with a byte order mark. "
-            "Save it as UTF-8, or give it the suffix of its format."
-        )
+        raise Error(_NOT_TEXT)
     if not data or data.isspace():
         raise Error("it is empty.")
     return data

@@ -24,7 +24,8 @@ def read(source: Sequence[Any] | Mapping[Any, Any]) -> Table:
     """
     if isinstance(source, Mapping):
         if {"time", "mark"} & {str(key).lower() for key in source}:
-            if len({len(column) if _is_list(column) else -1 for column in source.values()}) > 1:
+            columns = source.values()
+            if not all(map(_is_list, columns)) or len(set(map(len, columns))) > 1:
                 raise Error("its columns must be lists of one length.")
             return frame.read(pd.DataFrame(source, dtype=object))
         return of_cases({str(name): events for name, events in source.items()})

@@ -19,7 +19,8 @@ def read(path: Path, sheet: str | None = None) -> Table:
     data = io.BytesIO(content(path))
     try:
         if zipfile.is_zipfile(data):
-            check_size(sum(part.file_size for part in zipfile.ZipFile(data).infolist()))
+            parts = zipfile.ZipFile(data).infolist()
+            check_size(sum(part.file_size for part in parts), path.stat().st_size)
         data.seek(0)
         book = CalamineWorkbook.from_filelike(data)
         names = [meta.name for meta in book.sheets_metadata if meta.typ == SheetTypeEnum.WorkSheet]
