@@ -6,8 +6,11 @@
 LSTM(18, 8, num_layers=2, batch_first=True)
 """
 
+from pptpp.models.attention import SelfAttentionMC
 from pptpp.models.encoders import GRU, LSTM, Encoder
+from pptpp.models.hawkes import Hawkes
 from pptpp.models.heads import TimeScale
+from pptpp.models.intensity import IntensityModel
 from pptpp.models.lognormmix import CondLogNormMix, LogNormMix
 from pptpp.models.lstm import MarkLSTM
 from pptpp.models.markov import Poisson, SemiMarkov
@@ -20,9 +23,12 @@ __all__ = [
     "MODELS",
     "CondLogNormMix",
     "Encoder",
+    "Hawkes",
+    "IntensityModel",
     "LogNormMix",
     "MarkLSTM",
     "Poisson",
+    "SelfAttentionMC",
     "SemiMarkov",
     "TallyMix",
     "TimeScale",

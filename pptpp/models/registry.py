@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pptpp.errors import Error, quoted, suggestion
+from pptpp.models.attention import SelfAttentionMC
+from pptpp.models.hawkes import Hawkes
 from pptpp.models.lognormmix import PAPER, CondLogNormMix, LogNormMix
 from pptpp.models.lstm import MarkLSTM
 from pptpp.models.markov import Poisson, SemiMarkov
@@ -20,6 +22,8 @@ MODELS: dict[str, tuple[type[Model], Mapping[str, Any]]] = {
     "condlognormmix-paper": (CondLogNormMix, PAPER),
     "lognormmix": (LogNormMix, {}),
     "lognormmix-paper": (LogNormMix, PAPER),
+    "hawkes": (Hawkes, {}),
+    "sa-mc": (SelfAttentionMC, {}),
     "poisson": (Poisson, {}),
     "semi-markov": (SemiMarkov, {}),
     "lstm": (MarkLSTM, {}),

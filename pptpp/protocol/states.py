@@ -26,3 +26,13 @@ def map_states(function: Callable[..., Tensor], *states: State) -> State:
         f"The model's state holds a {type(first).__name__}. A state is a tensor, or a tuple or "
         "dict of tensors, batch first; for anything else, write the model's select and join."
     )
+
+
+def tensors_of(state: State) -> list[Tensor]:
+    """The tensors that `state` holds in the open, in order."""
+    if isinstance(state, Tensor):
+        return [state]
+    parts = state.values() if isinstance(state, dict) else state
+    if isinstance(state, dict | tuple | list):
+        return [tensor for part in parts for tensor in tensors_of(part)]
+    return []
