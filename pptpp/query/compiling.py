@@ -1,5 +1,6 @@
 """From a query and what is known of a model to the graph that engines run."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -66,7 +67,9 @@ def compile_query(
     setting = Setting(parsed, marks, unit=unit, timed=timed, ends=ends)
     machine = Machine(parsed, setting)
     graph = Graph(machine, marks)
-    complete_if_small(graph)
+    endless = graph.measure == "number" and machine.bounds[1] == math.inf and not parsed.given
+    if not endless or graph.decided[graph.start]:
+        complete_if_small(graph)
     return Compiled(
         text=query.strip() if isinstance(query, str) else str(parsed),
         scope=settled_scope,

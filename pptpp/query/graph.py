@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     import networkx
 
 _CELLS_AT_ONCE = 4_000_000  # bounds the memory of one expansion
+_OVERHEAD = 1_500  # numpy takes as long to start on an array as to go through so many elements
 
 
 class Graph:
@@ -89,13 +90,14 @@ class Graph:
         if not len(nodes):
             return
         nodes = np.unique(nodes)
-        at_once = max(1, _CELLS_AT_ONCE // self.cells_per_expansion)
+        at_once = max(1, _CELLS_AT_ONCE // (self.work(1) - self.work(0)))
         for begin in range(0, len(nodes), at_once):
             self._expand(nodes[begin : begin + at_once])
 
-    @property
-    def cells_per_expansion(self) -> int:
-        return self._machine.layout.width * (self.classes + len(self.timer_offset))
+    def work(self, nodes: int) -> int:
+        """What one call of `expand` on so many nodes costs, counted in cells."""
+        moves = nodes * (self.classes + len(self.timer_offset))
+        return self._machine.layout.width * (moves + _OVERHEAD)
 
     def follow(
         self, marks: Iterable[int], times: Iterable[float], ended: bool

@@ -8,8 +8,7 @@ from pptpp.query.graph import Graph
 # compiles to the same graph.
 _NODES = 20_000
 _LAYERS = 256
-_CELLS = 20_000_000
-_LAYER_COST = 1_500  # numpy's overhead for one layer, in nodes' worth of one cell
+_CELLS = 8_000_000
 
 
 def complete_if_small(graph: Graph) -> None:
@@ -19,8 +18,7 @@ def complete_if_small(graph: Graph) -> None:
         if not len(frontier):
             _minimise(graph)
             return
-        width = graph.cells_per_expansion // (graph.classes + len(graph.timer_offset))
-        work += len(frontier) * graph.cells_per_expansion + _LAYER_COST * width
+        work += graph.work(len(frontier))
         if graph.size > _NODES or work > _CELLS:
             return
         graph.expand(frontier)

@@ -30,6 +30,7 @@ _SHOWN = {
 _FORMS = ["tau", "T", "N", "X", "P", "E", "min", "median", "quantile", "every", "never", "not"]
 _FOREIGN = {"&": "and", "&&": "and", "∧": "and", "||": "or", "∨": "or", "!": "not", "¬": "not"}
 _FOREIGN |= {"~": "not", "inf": "never", "=<": "<=", "=>": ">=", "<>": "!="}
+_FOREIGN |= {"mean": "E", "count": "N", "time": "T", "prob": "P"}
 _UNITS = {"mil": "ms", "ms": "ms", "s": "s", "mi": "min", "h": "h", "d": "d", "w": "w"}
 
 
@@ -73,12 +74,16 @@ def _advice(good: str, found: str, expected: set[str]) -> str:
     if "NAME" in expected:
         if found in RESERVED or found[0].isdigit():
             return f" To mean the mark, put it in quotes: {quoted(found)}."
+        if found in ("[", "("):
+            return " A set of marks takes braces, as in {a, b}."
         return ' Marks take plain double quotes, as in "ER Triage".' * (found in "'‘’“”„`")
     glued = good[-1:] + found
     if meant := _FOREIGN.get(glued) or _FOREIGN.get(found):
         return f" Did you mean {quoted(meant)}?"
     if found.lower() in RESERVED and found not in RESERVED:
         return f" Did you mean {quoted(found.lower())}?"
+    if "UNIT" in expected and re.match(r"[a-z]+\d", found):
+        return " A duration has one unit, as in 90min."
     if "UNIT" in expected:
         for start, unit in _UNITS.items():
             if found.lower().startswith(start) or (found, unit) == ("m", "min"):
@@ -87,6 +92,9 @@ def _advice(good: str, found: str, expected: set[str]) -> str:
         return suggestion(found, set(_FORMS) - {found}) or (
             f" To ask whether {found} occurs, write τ({found}) < never."
         )
-    if re.search(r"[^\W\d]\w*\s*$", good) and {"_THEN", "RBRACE", "COMMA", "_AND"} & expected:
+    if found == "before":
+        return " To put two events in order, compare their numbers: τ(a) < τ(b)."
+    after_word = re.search(r"[^\W\d]\w*$", good[-40:])
+    if after_word and found not in "[(" and {"_THEN", "RBRACE", "COMMA", "_AND"} & expected:
         return ' A mark with spaces or signs in it goes in quotes, as in "ER Triage".'
     return ""

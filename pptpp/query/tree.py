@@ -220,7 +220,9 @@ class MarksIn(Formula):
     marks: MarkSet
 
     def __str__(self) -> str:
-        events = f"X[{self.first}]" if self.first == self.last else f"X[{self.first}..{self.last}]"
+        if self.first != self.last:
+            return f"X[{self.first}..{self.last}] in {self.marks}"
+        events = f"X[{self.first}]"
         match self.marks:
             case Mark():
                 return f"{events} = {self.marks}"

@@ -14,6 +14,7 @@ from pptpp.query.network import OTHER, duration_text, value_text
 from pptpp.units import SECONDS, convert
 
 _STEPS = 20_000  # the search gives up after so many
+_LAZY_STEPS, _LAZY_WORK = 1_000, 25_000_000  # or, in a lazy graph, at so many steps or cells
 _PER_OUTCOME = 8
 _SHOWN = 12  # runs of equal marks in one example
 
@@ -45,20 +46,22 @@ def examples(graph: Graph, timed: bool) -> list[Example]:
     return [example for key in order for example in found[key]]
 
 
-def futures(graph: Graph, timed: bool, steps: int = _STEPS) -> Iterator[Example]:
+def futures(graph: Graph, timed: bool) -> Iterator[Example]:
     """Futures that decide the query, shortest first, a few for each decided node."""
     firsts = np.unique(graph.mark_class, return_index=True)[1].tolist()
     marks = sorted({*firsts, *range(min(4, len(graph.marks)) * (graph.measure == "mark"))})
-    pace = _pace(graph)
+    pace, steps = _pace(graph), reach(graph)
     # With timers, paths to one node differ in what can still happen.
     per_node = 4 if len(graph.timer_offset) else 1
     queue: deque[tuple] = deque([(graph.start, np.zeros(graph.clocks), (), 0.0)])
     visits: Counter[int] = Counter()
     shown: Counter[int] = Counter()
-    while queue and steps > 0:
+    while queue:
         node, registers, path, now = queue.popleft()
-        graph.expand(np.array([node]))
         decided = graph.decided[node]
+        if steps <= 0 and not decided:
+            continue
+        graph.expand(np.array([node]))
         if decided or graph.can_end:
             last = node if decided else int(graph.ending[node])
             shown[last] += 1
@@ -66,13 +69,19 @@ def futures(graph: Graph, timed: bool, steps: int = _STEPS) -> Iterator[Example]
                 yield _example(graph, path, not decided, timed)
         if decided:
             continue
-        for time, mark in itertools.product(_times(graph, node, registers, now, pace), marks):
+        events = itertools.product(_times(graph, node, registers, now, pace), marks)
+        for time, mark in itertools.islice(events, steps):
             steps -= 1
             target, stamped = graph.step(node, registers, mark, time)
             visits[target] += 1
             room = _PER_OUTCOME if graph.decided[target] else per_node
             if visits[target] <= room:
                 queue.append((target, stamped, (path, time, mark), time))
+
+
+def reach(graph: Graph) -> int:
+    """How many nodes an explanation can afford to visit."""
+    return _STEPS if graph.complete else min(_LAZY_STEPS, 1 + _LAZY_WORK // graph.work(1))
 
 
 def _marks(example: Example) -> list[str]:

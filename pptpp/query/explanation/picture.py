@@ -81,7 +81,7 @@ def draw(network: networkx.MultiDiGraph, title: str, ax: Axes | None) -> Axes:
         for target, label in labels[node].items():
             if target == node:
                 pen.arrow((x - 0.12, y + 0.12), (x - 0.12, y - 0.12), "", bend=2.2, shrink=(0, 0))
-                pen.text((x - 0.47, y), label, None, ha="right")
+                pen.text((x - 0.47, y), label, "white", ha="right")
             elif target in place:
                 rise = place[target][1] - y
                 bulge = 0.0 if rise < 0 else swing if rise else 0.55
@@ -97,11 +97,11 @@ class _Pen:
         self.ax, self.scale = ax, scale
 
     def text(
-        self, at: Point, words: str, fill: str | None, shape: str = "round", ha: Any = "center"
+        self, at: Point, words: str, fill: str, shape: str = "round", ha: Any = "center"
     ) -> None:
         edge = _INK if shape == "circle" else "none"
         pad = 0.6 if shape == "circle" else 0.15 if fill == "white" else 0.3
-        box = {"boxstyle": f"{shape},pad={pad}", "fc": fill, "ec": edge} if fill else None
+        box = {"boxstyle": f"{shape},pad={pad}", "fc": fill, "ec": edge}
         style: dict[str, Any] = {"fontsize": 9 * self.scale, "parse_math": False, "color": _INK}
         self.ax.text(*at, words, ha=ha, va="center", bbox=box, zorder=3, **style)
 

@@ -1,9 +1,10 @@
 """The decomposition as Boyd et al. (2022) write it: a disjoint union of product sets."""
 
+import graphlib
 import heapq
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import networkx
@@ -36,18 +37,15 @@ class Size:
     prefixes: float  # undecided sequences of marks: the model calls that enumeration takes
 
 
-def product_sets(whole: networkx.MultiDiGraph, *, ending: bool) -> Iterator[ProductSet]:
+def product_sets(network: networkx.MultiDiGraph, *, ending: bool) -> Iterator[ProductSet]:
     """The paths that accept by the `ending`, or by an event. Shortest first, and maybe endless."""
-    accepting = {node for node, accepts in whole.nodes(data="accepts") if accepts}
+    accepting = {node for node, accepts in network.nodes(data="accepts") if accepts}
 
-    def kept(node: int, target: int, key: int) -> bool:
-        return target not in accepting or whole[node][target][key]["ends"] == ending
-
-    if ending and whole.graph["start"] in accepting:
+    if ending and network.graph["start"] in accepting:
         return
-    network = networkx.subgraph_view(whole, filter_edge=kept)
-    layers = networkx.bfs_layers(network.reverse(copy=False), accepting)
-    distance = {node: steps for steps, layer in enumerate(layers) for node in layer}
+    last = [node for node, _, ends in network.in_edges(accepting, data="ends") if ends == ending]
+    distance = {node: steps + 1 for node, steps in _distances(network, last).items()}
+    distance |= dict.fromkeys(accepting, 0)
     start, order = network.graph["start"], itertools.count()
     # Among paths of one length the deepest goes first, so that each is finished before the next.
     heap: list[tuple] = [(distance[start], 0, 0, start, ())] if start in distance else []
@@ -56,35 +54,44 @@ def product_sets(whole: networkx.MultiDiGraph, *, ending: bool) -> Iterator[Prod
         if node in accepting:
             yield ProductSet(path, network.nodes[node]["label"])
         for _, target, edge in network.out_edges(node, data=True):
-            if target in distance:
+            if target in distance and (target not in accepting or edge["ends"] == ending):
                 length = len(path) + 1 + distance[target]
                 heapq.heappush(heap, (length, -len(path), next(order), target, (*path, edge)))
 
 
 def size(network: networkx.MultiDiGraph) -> Size:
     """Count the paths of a whole network without listing them."""
+    accepts, decided = (dict(network.nodes(data=flag)) for flag in ("accepts", "decided"))
+    events: dict[int, list[tuple[int, int]]] = {node: [] for node in network}
+    endings = set()
+    for node, target, edge in network.edges(data=True):
+        if not edge["ends"]:
+            events[node].append((target, edge["size"]))
+        elif accepts[target]:
+            endings.add(node)
 
-    def paths(goals: dict[int, int], weight: str | None) -> float:
-        """The sum over paths of events of the product of weights, times the goal at the end."""
-        ahead = networkx.bfs_layers(events.reverse(copy=False), list(goals))
-        useful = events.subgraph(itertools.chain.from_iterable(ahead)).copy()
-        if not networkx.is_directed_acyclic_graph(useful):
-            return math.inf
+    def paths(goals: set[int], *, by_mark: bool = False) -> float:
+        """How many paths of events lead from the start to a goal, an edge or a mark at a time."""
+        useful = _distances(network, goals)
+        later = {node: [step for step in events[node] if step[0] in useful] for node in useful}
+        sorter = graphlib.TopologicalSorter({n: [t for t, _ in later[n]] for n in later})
         total: dict[int, int] = {}
-        for node in reversed(list(networkx.topological_sort(useful))):
-            edges = useful.out_edges(node, data=True)
-            total[node] = goals.get(node, 0) + sum(e.get(weight, 1) * total[t] for _, t, e in edges)
+        try:
+            for node in sorter.static_order():
+                onwards = sum(total[t] * (marks if by_mark else 1) for t, marks in later[node])
+                total[node] = (node in goals) + onwards
+        except graphlib.CycleError:
+            return math.inf
         return total.get(network.graph["start"], 0)
 
-    events = networkx.MultiDiGraph()
-    events.add_nodes_from(network)
-    events.add_edges_from(edge for edge in network.edges(data=True) if not edge[2]["ends"])
-    accepts = dict(network.nodes(data="accepts"))
-    endings = [
-        node for node, target, ends in network.edges(data="ends") if ends and accepts[target]
-    ]
     return Size(
-        paths({node: 1 for node in network if accepts[node]}, None),
-        paths(dict.fromkeys(endings, 1), None),
-        paths({node: 1 for node, decided in network.nodes(data="decided") if not decided}, "size"),
+        paths({node for node in network if accepts[node]}),
+        paths(endings),
+        paths({node for node in network if not decided[node]}, by_mark=True),
     )
+
+
+def _distances(network: networkx.MultiDiGraph, goals: Iterable[int]) -> dict[int, int]:
+    """The fewest edges to a goal, from each node that leads to one."""
+    layers = networkx.bfs_layers(network.reverse(copy=False), list(set(goals)))
+    return {node: steps for steps, layer in enumerate(layers) for node in layer}

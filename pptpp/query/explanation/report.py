@@ -15,7 +15,7 @@ from pptpp.query import tree
 from pptpp.query.compiling import QueryLike, as_query, compile_query
 from pptpp.query.explanation import picture
 from pptpp.query.explanation.english import in_english
-from pptpp.query.explanation.examples import examples, verdict_text
+from pptpp.query.explanation.examples import examples, reach, verdict_text
 from pptpp.query.explanation.product_sets import product_sets, size
 from pptpp.query.explanation.traps import traps
 from pptpp.query.network import OTHER
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
 _SETS_LISTED = 8
 _NODES_LISTED = 12
 _EDGES_LISTED = 12  # for one node
-_NODES_COUNTED, _NODES_IF_LAZY = 20_000, 600
 
 
 class Explanation:
@@ -68,7 +67,7 @@ class Explanation:
         graph = compiled.graph
         self.text = compiled.text
         self.english = in_english(parsed, compiled.scope)
-        self.graph = graph.to_networkx(_NODES_COUNTED if graph.complete else _NODES_IF_LAZY)
+        self.graph = graph.to_networkx(reach(graph))
         self.examples = examples(graph, self._timed)
         self.warnings = traps(compiled, self.examples, compiler)
         self.product_sets = [

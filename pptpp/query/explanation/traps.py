@@ -23,7 +23,7 @@ def traps(compiled: Compiled, examples: list[Example], compiler: Compiler) -> li
         """A future in which all of `parts` hold."""
         formula = tree.join("and", parts)
         graph = compiler(replace(query, kind="probability", subject=formula, given=None)).graph
-        return next((each for each in futures(graph, True, 3_000) if each.outcome == 1), None)
+        return next((each for each in futures(graph, True) if each.outcome == 1), None)
 
     found = list(_constant(compiled, examples))
     given = [query.given] if query.given else []
