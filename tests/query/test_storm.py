@@ -40,7 +40,8 @@ CONTINUOUS = {
     "every b is preceded by a": "P=? [s!=1 U n>0 | over & s!=1]",
     "every a is directly followed by b": "P=? [(p!=0 | s=1) U (p!=0 | s=1) & over & s!=0]",
     "E[T(end)]": 'R{"one"}=? [F over]',
-    "E[N(a, 2h)]": 'R{"count"}=? [I=2]',
+    # Storm's instantaneous reward, I=2, underflows on this chain, so count transitions.
+    "E[N(a, 2h)]": 'R{"arrivals"}=? [C<=2]',
     "E[min(T(a), 4h)]": 'R{"waiting"}=? [C<=4]',
 }
 
@@ -72,7 +73,8 @@ def _continuous(model):
         f"{VARIABLES} over: bool init false;",
         ["[] over -> 1: true"]
         + [
-            f"[] !over & s={s} -> {rates[s, mark] * chance:.17f}: {_step(mark)} & (over'={over})"
+            f"[m{mark}] !over & s={s} -> {rates[s, mark] * chance:.17f}: "
+            f"{_step(mark)} & (over'={over})"
             for s in range(6)
             for mark in range(5)
             for over, chance in [("true", model.end[mark]), ("false", 1 - model.end[mark])]
@@ -83,6 +85,8 @@ def _continuous(model):
 def storm(program, formula, folder):
     kind, variables, commands = program
     rewards = {"one": "true: 1", "count": "true: n", "waiting": "n=0: 1"}
+    if kind == "ctmc":
+        rewards["arrivals"] = "[m0] true: 1"
     lines = [kind, "module case", variables, *(f"{c};" for c in commands), "endmodule"]
     lines += [f'rewards "{name}" {reward}; endrewards' for name, reward in rewards.items()]
     (folder / "case.pm").write_text("\n".join(lines))
