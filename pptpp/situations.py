@@ -80,7 +80,7 @@ def situate(
                 history.log.ids.tolist().index(history.id)
             ]
         found = _situate_log(model, sites, log, now, attributes)
-        errors = {0: f"Case {quoted(history.id)}: {reason}" for reason in found.errors.values()}
+        errors = {at: f"Case {quoted(history.id)}: {why}" for at, why in found.errors.items()}
         return replace(found, errors=errors, single=True)
     is_path = isinstance(history, os.PathLike) or (isinstance(history, str) and sites.timed)
     if is_path or isinstance(history, Log | pd.DataFrame):

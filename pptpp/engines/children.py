@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from pptpp.engines.groups import Groups, systematic, threshold
+from pptpp.engines.groups import SILVER, Groups, systematic, threshold
 from pptpp.engines.streams import Streams
 
 
@@ -47,7 +47,7 @@ class Children:
     runs: Groups
     width: Tensor
     whole: Tensor
-    timed: bool
+    random: bool
     cases: Groups
     run_cases: Groups
     streams: Streams
@@ -76,23 +76,36 @@ class Children:
         chance = score[row, mark] / total[row, -1]
         return Kept(row, mark, self.weight[row, mark] / chance, chance)
 
-    def sample(self, score: Tensor | None = None, *, repeats: bool = False) -> Kept:
-        """`width` children of each run, picked systematically in proportion to `score`.
+    def sample(self, score: Tensor | None = None) -> Kept:
+        """`width` children of each run, spread in proportion to `score`, or to their weight.
 
-        Without `repeats`, a child that deserves more than one pick is kept once, whole.
+        A child that deserves more than one pick is kept once, whole; but where the next step is
+        `random` anyway, each repeat gets a gap of its own, so it is repeated.
         """
-        score = self.weight if score is None else score
-        if repeats:
-            level = self.runs.sum(score.sum(1)) / self.width
-        else:
-            level = threshold(self.runs, score, self.width)
-        chance = score / level.nan_to_num(torch.inf).clamp(min=1e-300)[self.runs.index, None]
-        if not repeats:
-            chance.clamp_(max=1)
+        if score is not self.score:
+            score = self.weight if score is None else score * (self.weight > 0)
+        return self._spread(score) if self.random else self._sift(score)
+
+    def _sift(self, score: Tensor) -> Kept:
+        level = threshold(self.runs, score, self.width).nan_to_num(torch.inf).clamp(min=1e-300)
+        chance = (score / level[self.runs.index, None]).clamp_(max=1)
         row, mark = systematic(self.runs, chance, self.offsets("sample"))
         chance = chance[row, mark]
-        kept = Kept(row, mark, self.weight[row, mark] / chance, chance * (not repeats))
-        return kept.take(chance > 0)
+        return Kept(row, mark, self.weight[row, mark] / chance, chance).take(chance > 0)
+
+    def _spread(self, score: Tensor) -> Kept:
+        """Rows first, so that each has as many children as it should, then marks on a lattice."""
+        runs, total = self.runs, score.cumsum(1)
+        level = (runs.sum(total[:, -1]) / self.width).nan_to_num(torch.inf).clamp(min=1e-300)
+        row, _ = systematic(runs, total[:, -1:] / level[runs.index, None], self.offsets("sample"))
+        row = row[total[row, -1] > 0]
+        picks, total = Groups(runs.index[row], runs.count), total.index_select(0, row)
+        along = picks.lattice(self.offsets("mark"), SILVER) * total[:, -1]
+        mark = torch.searchsorted(total, along[:, None])[:, 0]
+        weight = self.weight[row, mark] / score[row, mark] * level[picks.index]
+        # In order of mark, neighbours are alike, which is what the next step's lattices rely on.
+        order = (picks.index * score.shape[1] + mark).argsort(stable=True)
+        return Kept(row, mark, weight, torch.zeros_like(weight)).take(order)
 
     def thin(self, kept: Kept, width: Tensor) -> Kept:
         """Shed light children, without bias, from each run that has more than `width`."""

@@ -21,7 +21,7 @@ MOST_OUTCOMES = 1000
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Distribution(Run):
-    """The answer to a bare term. Each method gives an `Answer`, with its error, at no more calls."""
+    """The answer to a bare term. Each method gives an `Answer` with its error, at no cost."""
 
     _compiled: Compiled
     _evidence: Evidence
@@ -80,7 +80,7 @@ class Distribution(Run):
         return self._chance(f"equal to {quoted(name)}", self._values == marks.index(name), True)
 
     def summary(self, most: int = MOST_OUTCOMES) -> list[tuple[str, Any, Answer]]:
-        """(statistic, at, answer): the pmf of the `most` likely outcomes or some quantiles; never."""
+        """(statistic, at, answer) for the `most` likely outcomes or some quantiles, and never."""
         rows: list[tuple[str, Any, Answer]]
         if self.discrete:
             leaves = self._evidence.leaves

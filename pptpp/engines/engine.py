@@ -26,7 +26,7 @@ class Engine:
     _unbiased: ClassVar[bool] = True
     # Whether `select` fills the width on offer itself; otherwise the loop thins what it returns.
     _paces: ClassVar[bool] = False
-    # Whether a search shares its budget among the steps, or lets any one step take all that is left.
+    # Whether a search shares its budget among the steps, or lets any one step take it all.
     _spreads: ClassVar[bool] = True
     # Whether it wants `Children.score`, stratified gaps and the look-ahead's control variate.
     _steers: ClassVar[bool] = False

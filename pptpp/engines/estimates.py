@@ -75,7 +75,7 @@ def mean(evidence: Evidence, bounds: tuple[float, float] = _UNIT_RANGE) -> Estim
 
     units = evidence.units
     parts = evidence.deviations(units[:, SUM] - value * (units[:, GIVEN] + units[:, OPEN])) / weight
-    stderr, below, above = _spread(parts, evidence.stratum)
+    stderr, below, above = _spread(parts)
     least = _ROUNDING * abs(value)
     stderr, below, above = max(stderr, least), max(below, 2 * least), max(above, 2 * least)
 
@@ -92,7 +92,7 @@ def mean(evidence: Evidence, bounds: tuple[float, float] = _UNIT_RANGE) -> Estim
         notes = ("Few paths, or none, showed the rarer outcome, so the error bar is a rough one.",)
     if undecided:
         # The open paths may end anywhere, and so may those that their own error leaves in doubt.
-        opened = _spread(evidence.deviations(units[:, OPEN]) / weight, evidence.stratum)[2]
+        opened = _spread(evidence.deviations(units[:, OPEN]) / weight)[2]
         above += max(high, 0.0) * (undecided + opened)
         below -= min(low, 0.0) * (undecided + opened)
     interval = (max(value - below, lower), min(value + above, upper))
@@ -110,7 +110,7 @@ def _certain_bounds(evidence: Evidence, bounds: tuple[float, float]) -> tuple[fl
     return max(low, bounds[0]), min(high, bounds[1])
 
 
-def _spread(parts: np.ndarray, stratum: np.ndarray) -> tuple[float, float, float]:
+def _spread(parts: np.ndarray) -> tuple[float, float, float]:
     """The standard error that `parts` make up, and a 95% interval's reach below and above.
 
     Student's t, with Satterthwaite's degrees of freedom, reaches further on the side of the skew.
@@ -125,7 +125,9 @@ def _spread(parts: np.ndarray, stratum: np.ndarray) -> tuple[float, float, float
     t = special.stdtrit(freedom, 0.975)
     skew = (squares * parts).sum() / variance**1.5 * (2 * t * t + 1) / 6
     stderr = float(scale * math.sqrt(variance))
-    return stderr, stderr * float(t + max(-skew, 0)), stderr * float(t + max(skew, 0))
+    # The spread of t itself allows for a variance that comes from few repeats.
+    widened = stderr * math.sqrt(max(freedom, 6) / (max(freedom, 6) - 2))
+    return widened, stderr * float(t + max(-skew, 0)), stderr * float(t + max(skew, 0))
 
 
 def _infinite(evidence: Evidence, bounds: tuple[float, float]) -> Estimate:

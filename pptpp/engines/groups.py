@@ -6,6 +6,9 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+# Steps for `Groups.lattice`: irrationals that fractions approach slowly, and that differ enough.
+GOLDEN, SILVER = (5**0.5 - 1) / 2, 2**0.5 - 1
+
 
 @dataclass(frozen=True)
 class Groups:
@@ -43,6 +46,10 @@ class Groups:
     def max(self, values: Tensor) -> Tensor:
         """The largest of each group's values, which are not negative; 0 for an empty group."""
         return values.new_zeros(self.count).scatter_reduce_(0, self.index, values, "amax")
+
+    def lattice(self, shift: Tensor, step: float) -> Tensor:
+        """A uniform number a row, from one `shift` a group, even over any few neighbouring rows."""
+        return (shift[self.index] + self.rank.double() * step).frac().clamp(min=1e-16)
 
     def share(self, values: Tensor) -> Tensor:
         """Each row's part of its group's total."""

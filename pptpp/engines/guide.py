@@ -12,6 +12,7 @@ from pptpp.engines.groups import Groups
 from pptpp.engines.lookahead import Lookahead, can_look_ahead, look_ahead, node_visits
 from pptpp.engines.moves import Move
 from pptpp.engines.preparing import Prepared
+from pptpp.engines.restricting import Fork
 from pptpp.engines.surrogate import MAX_GROUPS, MAX_ORDER, Alphabet, Surrogate
 from pptpp.engines.task import Task
 from pptpp.engines.tracker import Tracker
@@ -131,34 +132,35 @@ class Guide:
         for place in reversed(range(MAX_ORDER)):
             self.state = self.map.successors[self.state, self.code // base**place % base]
 
-    def appraise(
-        self, nodes: list[Tensor], is_open: list[Tensor], weight: Tensor, runs: Groups
-    ) -> tuple[Tensor, Tensor]:
-        """The children's scores, and [rows, queries, 2]: their expected (value, given), summed.
-
-        For each query, `nodes` [rows] are where the rows stand and `is_open` [rows, classes] tells
-        which children it still needs.
-        """
-        task, states = self.task, len(self.map.successors)
-        onward = self.map.successors[:, self.alphabet.group + 1][self.state]
-        expected = weight.new_zeros(len(weight), len(nodes), 2)
-        self.cells: list[Tensor | None] = []
+    def appraise(self, fork: Fork, runs: Groups) -> tuple[Tensor, Tensor]:
+        """The children's scores, and [rows, queries, 2]: their expected (value, given), summed."""
+        task, states, weight = self.task, len(self.map.successors), fork.weight
+        masses = fork.open_mass
+        expected = weight.new_zeros(*masses.shape, 2)
         scores = []
         for index, lookahead in enumerate(self.map.lookaheads):
-            own = weight if len(nodes) == 1 else weight * (is_open[index] @ task.membership.T)
+            mass, own = masses[:, index], weight
+            if len(task.queries) > 1:
+                own = weight * (fork.is_open[index] @ task.membership.T)
             if lookahead is None:
-                self.cells.append(None)
                 scores.append(own)
                 continue
+            # Many rows stand in the same place, so the tables are read once for each place.
+            places, place = (fork.cursors[index].node * states + self.state).unique(
+                return_inverse=True
+            )
             tracker = task.trackers[index]
-            cell = (tracker.next[nodes[index]] * states)[:, tracker.mark_class] + onward
-            self.cells.append(cell)
-            mass = own.sum(1)
-            if lookahead.value is not None:
-                expected[:, index, 0] = (own * lookahead.value.take(cell)).sum(1)
-                given = lookahead.given
-                expected[:, index, 1] = mass if given is None else (own * given.take(cell)).sum(1)
-            score = own * lookahead.matters.take(cell)
+            cell = (tracker.next[places // states] * states)[:, tracker.mark_class]
+            cell += self.map.successors[places % states][:, self.alphabet.group + 1]
+            matters, value, given = (
+                None if table is None else table.take(cell).double().index_select(0, place)
+                for table in (lookahead.matters, lookahead.value, lookahead.given)
+            )
+            if value is not None:
+                expected[:, index, 0] = value.mul_(own).sum(1)
+                expected[:, index, 1] = mass if given is None else given.mul_(own).sum(1)
+            assert matters is not None
+            score = matters.mul_(own)
             usual = runs.sum(score.sum(1)) / runs.sum(mass).clamp(min=1e-300)
             scores.append(score.addcmul_(own, DEFENSIVE * usual[runs.index, None]))
         if len(scores) == 1:
@@ -166,17 +168,18 @@ class Guide:
         totals = [runs.sum(score.sum(1)).clamp(min=1e-300)[runs.index, None] for score in scores]
         return torch.stack([s / t for s, t in zip(scores, totals, strict=True)]).sum(0), expected
 
-    def advance(self, kept: Kept, is_open: list[Tensor]) -> Tensor:
-        """Move on to the `kept` children, and return [rows, queries, 2]: what is expected of each."""
-        joint = self.task.classes[1][kept.mark]
-        own = kept.weight.new_zeros(len(kept.row), len(self.cells), 2)
-        for index, (lookahead, cells) in enumerate(
-            zip(self.map.lookaheads, self.cells, strict=True)
-        ):
-            if lookahead is not None and lookahead.value is not None and cells is not None:
-                cell, given = cells[kept.row, kept.mark], lookahead.given
-                own[:, index, 0] = lookahead.value[cell]
-                own[:, index, 1] = is_open[index][kept.row, joint] if given is None else given[cell]
+    def advance(self, fork: Fork, kept: Kept) -> Tensor:
+        """Move on to the `kept` children; [rows, queries, 2] is what is expected of each."""
         self.code = self.alphabet.push(self.code[kept.row], kept.mark)
         self.state = self.map.successors[self.state[kept.row], self.alphabet.group[kept.mark] + 1]
+        own = kept.weight.new_zeros(len(kept.row), len(self.task.queries), 2)
+        for index, lookahead in enumerate(self.map.lookaheads):
+            if lookahead is not None and lookahead.value is not None:
+                tracker, given = self.task.trackers[index], lookahead.given
+                node = tracker.next[
+                    fork.cursors[index].node[kept.row], tracker.mark_class[kept.mark]
+                ]
+                cell = node * len(self.map.successors) + self.state
+                own[:, index, 0] = lookahead.value[cell]
+                own[:, index, 1] = ~tracker.decided[node] if given is None else given[cell]
         return own * kept.weight[:, None, None]

@@ -10,7 +10,7 @@ from torch import Tensor
 from pptpp.engines.children import Children, Kept
 from pptpp.engines.engine import Engine
 from pptpp.engines.evidence import GIVEN, OPEN, SUM
-from pptpp.engines.groups import Groups
+from pptpp.engines.groups import GOLDEN, Groups
 from pptpp.engines.guide import Guide
 from pptpp.engines.ledger import Ledger
 from pptpp.engines.moves import Move, Window, impossible_silence, move, realise
@@ -22,8 +22,6 @@ from pptpp.engines.task import Task
 from pptpp.engines.tracker import Cursor
 from pptpp.errors import Error
 from pptpp.protocol import Event, State, per_row
-
-_GOLDEN = (5**0.5 - 1) / 2
 
 
 @dataclass(frozen=True)
@@ -95,7 +93,7 @@ class Round:
     def _emit(
         self, step: int, paths: Paths, draws: Streams
     ) -> tuple[Paths, Move, Tensor | None, list[Tensor]]:
-        """Also returns each row's row of the state, if not its own, and the nodes of a late event."""
+        """Also returns each row's row of the state, if not its own, and a late event's nodes."""
         task, engine, cases = self.task, self.engine, paths.cases
         model, sites = task.model, task.sites
         late_nodes = [cursor.node for cursor in paths.cursors]
@@ -133,10 +131,9 @@ class Round:
             return paths.weight
         if not self.engine._steers:
             return draws.uniforms("gap", paths.cases.index, paths.cases.rank)
-        # Neighbouring rows are alike, and a golden-ratio lattice gives any few of them even gaps.
         runs, run_cases = paths.runs, self.roots.run_cases
-        shift = draws.uniforms("gap", run_cases.index, run_cases.rank)[runs.index]
-        return (shift + runs.rank.double() * _GOLDEN).frac().clamp(min=1e-16)
+        shift = draws.uniforms("gap", run_cases.index, run_cases.rank)
+        return runs.lattice(shift, GOLDEN)
 
     def _condition_on_silence(self, paths: Paths, log_evidence: Tensor) -> Paths:
         """Rows differ in this only by their latent sites, whose weights it then moves."""
@@ -155,15 +152,16 @@ class Round:
         width = self._width(step, cases, fork)
         score = fork.weight
         if self.guide:
-            nodes = [cursor.node for cursor in fork.cursors]
-            score, expected = self.guide.appraise(nodes, fork.is_open, fork.weight, runs)
-        by_run = width[run_cases.index] * run_cases.share(runs.sum(fork.weight.sum(1)))
+            score, expected = self.guide.appraise(fork, runs)
+        by_run = width[run_cases.index] * run_cases.share(runs.sum(fork.open_mass.amax(1)))
         if not engine._unbiased:
             by_run = (width / run_cases.sizes.clamp(min=1))[run_cases.index]
         stopped = width <= 0
-        weight = fork.weight * ~stopped[cases.index, None] if stopped.any() else fork.weight
-        timed, whole = self.task.sites.timed or self.task.sites.latent, ledger.page.whole
-        children = Children(weight, score, runs, by_run, whole, timed, cases, run_cases, draws)
+        weight = fork.weight
+        if stopped[cases.index].any():
+            weight, score = (part * ~stopped[cases.index, None] for part in (weight, score))
+        random, whole = self.task.sites.timed or self.task.sites.latent, ledger.page.whole
+        children = Children(weight, score, runs, by_run, whole, random, cases, run_cases, draws)
         kept = engine.select(children)
         if not isinstance(kept, Kept):
             raise Error(f"{type(engine).__name__}.select must return children.draw() or .sample().")
@@ -180,7 +178,7 @@ class Round:
         if len(kept.row):
             ledger.descend(kept)
             if self.guide:
-                ledger.page.steer -= self.guide.advance(kept, fork.is_open)
+                ledger.page.steer -= self.guide.advance(fork, kept)
         return kept
 
     def _width(self, step: int, cases: Groups, fork: Fork) -> Tensor:
@@ -191,7 +189,7 @@ class Round:
         yes = torch.where(is_formula, self.banked[..., SUM], given)
         no = torch.where(is_formula, (given - yes).clamp(min=0), given)
         self.rows.append(cases.sizes)
-        self.masses.append(torch.stack([cases.sum(fork.open_mass()), yes, no], -1))
+        self.masses.append(torch.stack([cases.sum(fork.open_mass), yes, no], -1))
         horizon = cases.max(self.task.horizon(fork.cursors)) - 1
         width = self.schedule.width(step + 1, self.spent, self.masses[-1], horizon)
         if self.engine._paces and self.engine._unbiased:

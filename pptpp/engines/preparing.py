@@ -1,6 +1,7 @@
 """`prepare`: distil a surrogate once, for all later answers to steer by."""
 
 from dataclasses import dataclass, fields
+from itertools import islice
 from typing import TypeVar
 
 import torch
@@ -68,9 +69,10 @@ def _distil(model: Model, sites: Sites, budget: int, seed: int) -> Prepared:
         streams = Streams.of(seed, [f"batch {batch}"], model.device)
         batch += 1
         strides = walk_new_cases(model, sites, rows, streams)
-        for step, stride in zip(range(_STEPS), strides, strict=False):
+        code = None
+        for stride in islice(strides, _STEPS):
             alphabet = alphabet or _alphabet(stride)
-            code: Tensor = alphabet.start(rows) if step == 0 else code
+            code = alphabet.start(rows) if code is None else code
             moved = stride.move
             codes.append(code)
             predictions.append(alphabet.predictions(moved.marks, moved.end, moved.late))
@@ -79,6 +81,7 @@ def _distil(model: Model, sites: Sites, budget: int, seed: int) -> Prepared:
             spent += len(stride.mark)
             if spent + len(code) > budget:
                 break
+        strides.close()
         if budget - spent < budget // 50:
             break
     assert alphabet is not None

@@ -1,6 +1,7 @@
 """Restrict a step to the query: bank the children that decide it, and pass on the rest."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -31,6 +32,7 @@ class Fork:
     cursors: tuple[Cursor, ...]
     is_open: list[Tensor]
 
+    @cached_property
     def open_mass(self) -> Tensor:
         """[rows, queries]."""
         return torch.stack([(self.mass * is_open).sum(1) for is_open in self.is_open], 1)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import count
 
 import torch
 from torch import Tensor
@@ -21,6 +22,9 @@ from pptpp.errors import Error
 
 # A horizon up to this needs no pilot.
 _SHORT = 12
+# A pilot takes up to this share of the budget, and this many calls.
+_PILOT_SHARE, _PILOT_CALLS = 1 / 16, 4000
+# The calls of the first round when a precision is asked for.
 _FIRST_TRY = 2000
 
 
@@ -62,139 +66,149 @@ class Solver:
 
     def solve(self, task: Task) -> list[Result]:
         """The result of each case of `task`."""
-        engine, budget = self.engine, self.effort.budget
-        if task.filters and (length := int(task.present.histories.length.max())) * 4 > budget:
+        longest = int(task.present.histories.length.max())
+        if task.filters and 8 * longest > self.effort.budget:
             raise Error(
-                f"Conditioning this model on a history of {length:,} events takes that many model "
+                f"Conditioning this model on a history of {longest:,} events takes that many model "
                 "calls for each particle. Raise the budget."
             )
-        settled = _settled(task)
-        results = [Result([each for each in case if each is not None]) for case in settled]
-        horizon = task.horizon(task.cursors)
-        active = horizon.new_tensor([None in case for case in settled]) > 0
-        steers = engine._steers and any(map(can_look_ahead, task.queries))
-        guide = Guide(task, budget, self.shared) if steers else None
-        longest = max(query.graph.horizon[query.graph.start] for query in task.queries)
-        profile = Profile.flat(horizon.clamp(min=1), steers) if longest <= _SHORT else None
-        limit = torch.full_like(horizon, budget)
-        allowance = limit.clamp(max=_FIRST_TRY) if self.effort.precise else limit
-        number = 0
-        while active.any():
-            schedule, cost = self._schedule(task, profile, horizon, allowance, limit, active)
-            done, evidence = self._run(task, schedule, guide, number)
-            limit = limit - done.spent
-            wanted = limit.clone()
-            for case in active.nonzero()[:, 0].tolist():
-                result, size = results[case], float(schedule.size[case])
-                result.calls = budget - int(limit[case])
-                result.log_evidence = float(done.log_evidence[case])
-                # A steered round's variance falls faster than its size grows.
-                result.rounds.append((size ** (1.5 if engine._steers else 1), evidence[case]))
-                weights, rounds = zip(*result.rounds, strict=True)
-                result.evidence = [
-                    known or pool([each[query] for each in rounds], weights)
-                    for query, known in enumerate(settled[case])
-                ]
-                wanted[case] = self._wanted(task, result)
-            worthwhile = limit > (0.02 if self.effort.precise else 0.1) * budget
-            if number > 0:
-                # A round that left most of its calls unused ran out of paths, and so would another.
-                worthwhile &= done.spent >= 0.3 * schedule.size * cost
-            active &= worthwhile & (wanted > 0) & (not isinstance(schedule, SearchSchedule))
-            rows = torch.stack(done.rows) / schedule.size.clamp(min=1)
-            profile = Profile.measured(
-                rows, torch.stack(done.masses), horizon, paces=engine._paces, steers=steers
-            )
-            allowance, number = wanted.minimum(limit), number + 1
-            active &= allowance >= 2 * self._cost(task, profile)
-        return results
+        return _Rounds(self, task).run()
 
-    def _wanted(self, task: Task, result: Result) -> float:
-        """The further calls that a case could use."""
+
+class _Rounds:
+    """The rounds of one batch. Tensors are [cases]; `limit` is what is left of the budget."""
+
+    def __init__(self, solver: Solver, task: Task) -> None:
+        self.engine, self.effort, self.report = solver.engine, solver.effort, solver.report
+        self.task, self.settled = task, _settled(task)
+        self.results = [Result([each for each in case if each]) for case in self.settled]
+        self.horizon = task.horizon(task.cursors)
+        self.active = self.horizon.new_tensor([None in case for case in self.settled]) > 0
+        self.limit = torch.full_like(self.horizon, self.effort.budget)
+        self.steers = self.engine._steers and any(map(can_look_ahead, task.queries))
+        self.guide = Guide(task, self.effort.budget, solver.shared) if self.steers else None
+        self.numbers = count()
+        self.most_rows = max(16, min(2**16, 2**24 // len(task.model.marks)))
+        self.most_rows *= 16 if self.limit.is_cuda else 1
+        # The calls that conditioning on the history takes: for each path, and once a round.
+        length = task.present.histories.length
+        self.filtering = length * task.sites.latent
+        self.first_calls = length * task.filters + shares_first_call(task, self.engine)
+
+    def run(self) -> list[Result]:
+        if not self.active.any():
+            return self.results
+        if not self.engine._unbiased and not self.task.sites.random:
+            size, rows = self.active.long(), 2**26 // len(self.task.model.marks)
+            limit, spreads = self.limit, self.engine._spreads
+            self._enter(self._round(SearchSchedule(size, limit, limit, rows, None, True, spreads)))
+            return self.results
+        budget, precise = self.effort.budget, self.effort.precise
+        profile = self._first_profile()
+        allowance = self.limit.clamp(max=_FIRST_TRY) if precise else self.limit
+        cost = self._cost(profile)
+        while self.active.any():
+            # Paths whose number of steps is left to chance need some slack.
+            slack = torch.where((self.horizon <= _SHORT) | self.engine._paces, 1.0, 0.93)
+            size = torch.where(cost > 0, (slack * allowance - self.first_calls) / cost, 1.0)
+            size = size.clamp(1, self.most_rows // (1 + self.steers)).long() * self.active
+            paces = self.engine._paces
+            done = self._round(
+                Schedule(size, allowance, self.limit, self.most_rows, profile, paces)
+            )
+            allowance = self._enter(done).minimum(self.limit)
+            # A round that left most of its calls unused ran out of paths, and so would another.
+            self.active &= done.spent >= 0.05 * size * cost
+            profile = self._profile(done)
+            cost = self._cost(profile)
+            self.active &= self.limit > (0.02 if precise else 0.1) * budget
+            self.active &= (allowance > 0) & (allowance >= 4 * cost + self.first_calls)
+        return self.results
+
+    def _first_profile(self) -> Profile:
+        """What a path will cost. A pilot only measures that: it may be cut short, so its result
+        is not used.
+        """
+        longest = max(query.graph.horizon[query.graph.start] for query in self.task.queries)
+        calls = min(self.effort.budget * _PILOT_SHARE, _PILOT_CALLS)
+        if longest <= _SHORT or calls < _SHORT:
+            return Profile.flat(self.horizon.clamp(1, _SHORT), self.steers)
+        calls = min(calls, _FIRST_TRY / 4) if self.effort.precise else calls
+        steps = torch.where(self.horizon.isfinite(), self.horizon.clamp(1, 100), 16.0)
+        size = (calls / (steps + self.filtering)).clamp(2, 64).long() * self.active
+        limit = (calls + 2 * self.filtering + self.first_calls).floor()
+        done = self._round(Schedule(size, limit, limit, self.most_rows, None, self.engine._paces))
+        return self._profile(done)
+
+    def _profile(self, done: Round) -> Profile:
+        rows = torch.stack(done.rows) / done.schedule.size.clamp(min=1).double()
+        masses, paces = torch.stack(done.masses), self.engine._paces
+        return Profile.measured(rows, masses, self.horizon, paces=paces, steers=self.steers)
+
+    def _cost(self, profile: Profile) -> Tensor:
+        """The calls that one more path of a round's size takes."""
+        return profile.cost(int(shares_first_call(self.task, self.engine))) + self.filtering
+
+    def _round(self, schedule: Schedule) -> Round:
+        task, engine, size = self.task, self.engine, schedule.size
+        guided = self.steers and all(map(predicts_value, task.queries))
+        runs, rows = engine._layout(size.clamp(min=1), task.sites, guided)
+        streams = task.present.streams.at(next(self.numbers))
+        drawn = task.sites.random or not engine._restricts
+        roots = plant(task, runs * (size > 0), rows, streams, drawn=drawn)
+        nested = guided and not drawn
+        ledger = Ledger(
+            roots.cases, roots.unit, len(task.queries), certain=not drawn, nested=nested
+        )
+        done = Round(task, engine, roots, schedule, self.guide, ledger)
+        self.report(int(roots.calls.sum()))
+        done.run(streams, self.report)
+        self.limit = self.limit - done.spent
+        return done
+
+    def _enter(self, done: Round) -> Tensor:
+        """Add a round to the results, and return the further calls that each case could use."""
+        sizes = done.schedule.size * (not isinstance(done.schedule, SearchSchedule))
+        evidence = done.ledger.close(sizes.tolist(), by_path=not self.engine._paces)
+        wanted = [0.0] * len(self.results)
+        columns = (self.active, done.schedule.size, self.limit, done.log_evidence)
+        for case, (active, size, left, log_evidence) in enumerate(
+            zip(*(c.tolist() for c in columns), strict=True)
+        ):
+            if not active:
+                continue
+            result = self.results[case]
+            result.calls, result.log_evidence = self.effort.budget - int(left), log_evidence
+            # A steered round's variance falls faster than its size grows.
+            result.rounds.append((size ** (1.3 if self.engine._steers else 1), evidence[case]))
+            weights, rounds = zip(*result.rounds, strict=True)
+            result.evidence = [
+                known or pool([each[query] for each in rounds], weights)
+                for query, known in enumerate(self.settled[case])
+            ]
+            wanted[case] = self._wanted(result)
+        return self.limit.new_tensor(wanted)
+
+    def _wanted(self, result: Result) -> float:
         effort = self.effort
         if all(each.exact for each in result.evidence):
             return 0.0
         if not effort.precise:
             return effort.budget
-        pairs = zip(task.queries, result.evidence, strict=True)
+        pairs = zip(self.task.queries, result.evidence, strict=True)
         short = max(shortfall(query, each, effort.rtol, effort.atol) for query, each in pairs)
         if short <= 1:
             return 0.0
         more = min(max(1.2 * min(short, 10) ** 2 - 1, 0.5), 16 if self.engine._steers else 64)
         return max(more * result.calls, _FIRST_TRY)
 
-    def _cost(self, task: Task, profile: Profile) -> Tensor:
-        """The calls that one more path of a round's size takes."""
-        cost = profile.demand[int(shares_first_call(task, self.engine)) :].sum(0)
-        return cost + _filtering(task)
-
-    def _schedule(
-        self,
-        task: Task,
-        profile: Profile | None,
-        horizon: Tensor,
-        allowance: Tensor,
-        limit: Tensor,
-        active: Tensor,
-    ) -> tuple[Schedule, Tensor]:
-        engine, marks = self.engine, len(task.model.marks)
-        if not engine._unbiased and not task.sites.random:
-            size = active.long()
-            search = SearchSchedule(size, limit, limit, 2**26 // marks, None, True, engine._spreads)
-            return search, limit
-        most_rows = max(16, min(2**16, 2**24 // marks)) * (16 if horizon.is_cuda else 1)
-        if profile is None:
-            # A pilot aims at a sixteenth of the budget, and may take all of it.
-            cost = torch.where(horizon.isfinite(), horizon.clamp(max=100), 16.0) + _filtering(task)
-            size, allowance = (limit / (16 * cost)).clamp(2, 64).minimum(limit), limit
-        else:
-            cost = self._cost(task, profile)
-            # Paths whose number of steps is left to chance need some slack.
-            slack = 1.0 if engine._paces else torch.where(horizon <= _SHORT, 1.0, 0.93)
-            once = (
-                int(shares_first_call(task, engine)) + task.filters * task.present.histories.length
-            )
-            calls = slack * allowance - once
-            size = torch.where(cost > 0, calls / cost, 1.0).clamp(
-                max=most_rows // (1 + engine._steers)
-            )
-        size = size.long().clamp(min=1) * active
-        return Schedule(size, allowance, limit, most_rows, profile, engine._paces), cost
-
-    def _run(
-        self, task: Task, schedule: Schedule, guide: Guide | None, number: int
-    ) -> tuple[Round, list[list[Evidence]]]:
-        engine, sites, size = self.engine, task.sites, schedule.size
-        guided = guide is not None and all(map(predicts_value, task.queries))
-        runs, rows = engine._layout(size.clamp(min=1), sites, guided)
-        streams = task.present.streams.at(number)
-        drawn = sites.random or not engine._restricts
-        roots = plant(task, runs * (size > 0), rows, streams, drawn=drawn)
-        nested = guided and not drawn
-        ledger = Ledger(
-            roots.cases, roots.unit, len(task.queries), certain=not drawn, nested=nested
-        )
-        done = Round(task, engine, roots, schedule, guide, ledger)
-        self.report(int(roots.calls.sum()))
-        done.run(streams, self.report)
-        sampled = 0 if isinstance(schedule, SearchSchedule) else 1
-        return done, ledger.close((size * sampled).tolist(), by_path=not engine._paces)
-
-
-def _filtering(task: Task) -> Tensor:
-    """The calls that each particle takes to be conditioned on its history."""
-    return task.present.histories.length * task.sites.latent
-
 
 def _settled(task: Task) -> list[list[Evidence | None]]:
     """[case][query]: the evidence where the history has decided the query already."""
     by_query = []
     for tracker, cursor in zip(task.trackers, task.cursors, strict=True):
-        columns = (
-            tracker.decided[cursor.node],
-            tracker.given[cursor.node],
-            tracker.outcome(cursor),
-        )
+        node = cursor.node
+        columns = (tracker.decided[node], tracker.given[node], tracker.outcome(cursor))
         cases = zip(*(column.tolist() for column in columns), strict=True)
         by_query.append([Evidence.settled(*case) if decided else None for decided, *case in cases])
     return [list(case) for case in zip(*by_query, strict=True)]

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-# A case is never thinned below this many paths while much is at stake, so that what stays open
-# when the budget ends is measured, and not lost to chance.
+# A case is not thinned below this many paths while much is at stake, so that what stays open when
+# the budget ends is measured, and not lost to chance.
 _FEWEST = 12
 # Steering foresees the early steps well, so the last few get more: up to 1 + LATE times as much.
 LATE = 3.0
@@ -24,17 +25,20 @@ def stake(open_mass: Tensor, yes: Tensor, no: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Profile:
-    """[steps, cases]: the `need` for rows at each step, and the `demand`, per path of the size."""
+    """[steps, cases]: the `need` for rows at each step, from 0 to 1, and the rows that it will
+    `demand` for each path of a round's size. `tail` [cases] is the demand of all later steps.
+    """
 
     need: Tensor
     demand: Tensor
+    tail: Tensor
 
     @staticmethod
     def flat(horizon: Tensor, steers: bool) -> "Profile":
         """Every step up to a short `horizon` matters alike."""
         steps = torch.arange(int(horizon.max()), device=horizon.device)[:, None]
         need = (steps < horizon).double()
-        return Profile(need, need * _lateness(steps, horizon, steers))
+        return Profile(need, need * _emphasis(steps, horizon, steers), horizon * 0)
 
     @staticmethod
     def measured(
@@ -44,20 +48,34 @@ class Profile:
 
         Those are [steps, cases, queries, 3]: what is open, yes and no after each step.
         """
-        before = torch.cat([masses.new_tensor([1, 0, 0]).expand_as(masses[:1]), masses[:-1]])
+        before = torch.cat([masses.new_tensor([1, 0, 0]).expand_as(masses[:1]), masses])
         open_mass, yes, no = before.unbind(-1)
-        all_yes, all_no = masses[-1, ..., 1], masses[-1, ..., 2]
-        rarer = all_yes.minimum(all_no)
-        to_come = 1 - torch.where(all_yes <= all_no, yes, no) / rarer.clamp(min=1e-300)
+        rarer = yes[-1].minimum(no[-1])
+        to_come = 1 - torch.where(yes[-1] <= no[-1], yes, no) / rarer.clamp(min=1e-300)
         need = torch.where(rarer > 0, to_come.maximum(open_mass), stake(open_mass, yes, no))
         need = (need * (open_mass > 0)).amax(-1).clamp(max=1)
         steps = torch.arange(len(need), device=need.device)[:, None]
-        demand = need * _lateness(steps, horizon, steers) if paces else rows.minimum(4 * need)
-        return Profile(need, demand)
+        length = (rows > 0).sum(0, keepdim=True)
+        if paces:
+            demand = need * _emphasis(steps, horizon, steers)
+        else:
+            alive = pad(rows, (0, 0, 0, 1))
+            demand = alive.scatter(0, length, alive.gather(0, (length - 1).clamp(min=0)))
+            demand = demand.minimum(4 * need)
+        # What was still open when the round stopped may well last twice as long again.
+        further = (horizon - length[0] - 1).minimum(2 * length[0]).clamp(min=0)
+        return Profile(need, demand, demand.gather(0, length)[0] * further)
+
+    def cost(self, step: int) -> Tensor:
+        """The demand from `step` on."""
+        return self.demand[step:].sum(0) + self.tail
 
 
-def _lateness(steps: Tensor, horizon: Tensor, steers: bool) -> Tensor | float:
-    return 1 + LATE * LATE_DECAY ** (horizon - 1 - steps).clamp(min=0) if steers else 1.0
+def _emphasis(steps: Tensor, horizon: Tensor, steers: bool) -> Tensor:
+    """How many rows a step deserves for its need."""
+    # In a long tail each step settles less, and adds less variance.
+    fading = torch.where(horizon.isinf(), (1 + steps / 16) ** -0.5, 1.0)
+    return fading * (1 + steers * LATE * LATE_DECAY ** (horizon - 1 - steps).clamp(min=0))
 
 
 @dataclass(frozen=True)
@@ -76,21 +94,20 @@ class Schedule:
 
     def width(self, step: int, spent: Tensor, masses: Tensor, horizon: Tensor) -> Tensor:
         """How many rows each case may have at `step`, with `horizon` steps left at the most."""
-        open_mass = masses[..., 0].amax(-1)
+        # A query that has lasted so long may well last half as long again.
+        steps_left = horizon.clamp(1, 1 + step / 2)
         if self.profile is None:
-            # With nothing known, a query that has lasted so long may well last as long again.
-            need, steps_left = stake(*masses.unbind(-1)).amax(-1), horizon.clamp(max=1 + step)
-            generosity = 1 if self.paces else 4
+            need = stake(*masses.unbind(-1)).amax(-1)
+            generosity, fewest = 1 if self.paces else 4, (self.size * need).clamp(max=2)
         else:
-            need, steps_left = open_mass, torch.ones_like(horizon)
+            need, generosity = masses[..., 0].amax(-1), 16 if self.paces else 4
             if step < len(self.profile.need):
-                demand = self.profile.demand[step:]
-                need = need.maximum(self.profile.need[step])
-                steps_left = demand.sum(0) / demand[0].clamp(min=1e-300)
-            steps_left = steps_left.maximum(horizon.clamp(max=1 + step / 4))
-            generosity = 16 if self.paces else 4
-        affordable = (self.allowance - spent).clamp(min=0) / steps_left.clamp(min=1)
-        fewest = (4 * self.size * need).minimum(self.size).clamp(max=_FEWEST)
+                need, demand = need.maximum(self.profile.need[step]), self.profile.demand[step]
+                planned = torch.where(demand > 0, self.profile.cost(step) / demand, 0)
+                steps_left = steps_left.maximum(planned)
+            # Below this, one path stands for less than the answer's standard error.
+            fewest = (8 * self.size.double().sqrt() * need).minimum(self.size).clamp(max=_FEWEST)
+        affordable = (self.allowance - spent).clamp(min=0) / steps_left
         width = affordable.minimum(generosity * self.size * need).maximum(fewest)
         return width.minimum(self.limit - spent).clamp(max=self.most_rows)
 

@@ -19,12 +19,12 @@ class Tree(Engine):
     _steers = True
 
     def select(self, children: Children) -> Kept:
-        return children.sample(children.score, repeats=children.timed)
+        return children.sample(children.score)
 
     def _layout(self, size: Tensor, sites: Sites, guided: bool) -> tuple[Tensor, Tensor]:
         one = torch.ones_like(size)
         if guided and not sites.random:
             # The gain grows with the width, so one run and its residuals beat repeats.
             return one, one
-        runs = (size // 24).clamp(16, 32).minimum(size)
+        runs = (size // 16).clamp(8, 20).minimum(size)
         return runs, (size // runs if sites.random else one)

@@ -1,7 +1,7 @@
 """Draw futures straight from a model, one step of a batch at a time."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 
 import torch
@@ -55,7 +55,7 @@ def walk(
                 state = model.update(state, event)
 
 
-def walk_new_cases(model: Model, sites: Sites, rows: int, streams: Streams) -> Iterator[Stride]:
+def walk_new_cases(model: Model, sites: Sites, rows: int, streams: Streams) -> Generator[Stride]:
     """`walk` from the start of `rows` new cases, which share one draw of any priors."""
     with one_world(model):
         with per_row(rows):

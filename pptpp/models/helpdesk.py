@@ -12,9 +12,8 @@ _NO = -torch.inf
 
 
 class Helpdesk(Model):
-    """Tickets open, get replies, may be escalated, and close. A long wait makes escalation likelier.
-
-    The state is the last mark.
+    """Tickets open, get replies, may be escalated, and close. A long wait makes escalation
+    likelier. The state is the last mark.
     """
 
     loc: Tensor

@@ -1,7 +1,7 @@
 """Operations on the distribution of a gap: its survival function, and draws from a window."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import torch
@@ -73,10 +73,17 @@ class _Mixture:
     family: Family
     parameters: tuple[Tensor, ...]
     logits: Tensor | None
+    # A window's edges are asked for twice: for its mass, and to draw within it.
+    edges: list[tuple[Tensor, Tensor]] = field(default_factory=list)
 
     def _parts(self, gap: Tensor) -> Tensor:
+        for edge, parts in self.edges:
+            if edge is gap:
+                return parts
         inside = gap.clamp(1e-300, FOREVER)[..., None]
-        return self.family.log_survival(inside, *(value.double() for value in self.parameters))
+        parts = self.family.log_survival(inside, *(value.double() for value in self.parameters))
+        self.edges.append((gap, parts))
+        return parts
 
     def log_survival(self, gap: Tensor) -> Tensor:
         parts = self._parts(gap)
