@@ -17,7 +17,7 @@ from pptpp.protocol import Cases, Conventions, Event, Histories
 # Beyond this many marks, a decay for each pair makes states too large.
 _MANY = 64
 # Nothing fades by more than this factor's log at once: arithmetic near underflow is very slow.
-_FADED = -35.0
+_FADED = -30.0
 _NEWTON_STEPS = 200
 
 # The faded counts [rows, source, target] (target is 1 unless pairwise), and the last mark.
@@ -181,7 +181,9 @@ class Hawkes(IntensityModel):
 
     def _exponent(self, gap: Tensor) -> Tensor:
         """[..., source, target]: the log of the share of a count that is left after `gap`."""
-        return (gap[..., None, None] * -self.decay.T.contiguous()).clamp(min=_FADED)
+        exponent = gap[..., None, None] * -self.decay.T.contiguous()
+        with torch.no_grad():  # the gradient is negligible where the floor holds
+            return exponent.clamp_(min=_FADED)
 
     def _offspring(self) -> Tensor:
         """The events that each count, flattened, has still to cause."""
