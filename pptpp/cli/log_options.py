@@ -46,16 +46,20 @@ def add_log_options(parser: argparse.ArgumentParser) -> None:
     add("--drop-bad-rows", "drop_bad_rows", "leave out rows that lack a value", action="store_true")
 
 
-def read_log_from(path: str | os.PathLike[str], args: argparse.Namespace, **defaults: Any) -> Log:
-    """Read a log as the flags say; `defaults` are keywords of `read_log` for flags not given."""
-    from pptpp.events import read_log
-
-    given = {
+def reading_options(args: argparse.Namespace) -> dict[str, Any]:
+    """The keywords of `read_log` that the flags give."""
+    return {
         name.removeprefix(_PREFIX): value
         for name, value in vars(args).items()
         if name.startswith(_PREFIX) and value is not None
     }
-    log = read_log(path, **defaults | given)
+
+
+def read_log_from(path: str | os.PathLike[str], args: argparse.Namespace, **defaults: Any) -> Log:
+    """Read a log as the flags say; `defaults` are keywords of `read_log` for flags not given."""
+    from pptpp.events import read_log
+
+    log = read_log(path, **defaults | reading_options(args))
     if log.dropped:
         print(f"{os.fspath(path)}: bad rows left out: {log.dropped:,}.", file=sys.stderr)
     return log
