@@ -13,6 +13,7 @@ _HOMES = {
     "Log": "pptpp.events",
     "Model": "pptpp.protocol",
     "ask": "pptpp.asking",
+    "backtest": "pptpp.backtesting",
     "explain": "pptpp.explaining",
     "inspect": "pptpp.events",
     "evaluate": "pptpp.learning",

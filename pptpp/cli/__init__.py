@@ -16,6 +16,7 @@ COMMANDS: tuple[str, ...] = (
     "ask",
     "simulate",
     "evaluate",
+    "backtest",
     "inspect",
     "explain",
 )

@@ -1,0 +1,125 @@
+"""Weighted scores of forecasts, with standard errors that allow for many cuts of one case."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+INTERVAL = (0.05, 0.95)
+# A sampled probability can be 0, so the log loss takes none as smaller than this.
+FLOOR = 1e-4
+
+
+@dataclass(frozen=True)
+class Score:
+    """`influence` is what each cut adds to the error of `value`, to first order."""
+
+    value: float
+    influence: np.ndarray
+
+    def __sub__(self, other: "Score") -> "Score":
+        return Score(self.value - other.value, self.influence - other.influence)
+
+    def stderr(self, case: ArrayLike) -> float:
+        """The standard error if cases are independent, and the cuts of one case are not."""
+        sums = np.bincount(pd.factorize(np.asarray(case))[0], self.influence)
+        if len(sums) < 2 or not math.isfinite(self.value):
+            return math.nan
+        return math.sqrt(sums @ sums * len(sums) / (len(sums) - 1))
+
+
+def mean(values: ArrayLike, weight: np.ndarray) -> Score:
+    """The weighted mean; values without weight may be anything."""
+    values, total = np.where(weight > 0, values, 0.0), weight.sum()
+    if not total or not np.isfinite(values).all():
+        return Score(math.inf if np.isinf(values).any() else math.nan, 0 * weight)
+    value = float(values @ weight / total)
+    return Score(value, weight * (values - value) / total)
+
+
+def auc(forecast: np.ndarray, outcome: np.ndarray, weight: np.ndarray) -> Score:
+    """The chance that a true outcome had a higher forecast than a false one; a tie counts half.
+
+    >>> auc(np.array([0.1, 0.4, 0.4, 0.8]), np.array([0, 0, 1, 1]), np.ones(4)).value
+    0.875
+    """
+    true, false = weight * outcome, weight * (1 - outcome)
+    if not (true.any() and false.any()) or np.isnan(forecast).any():
+        return Score(math.nan, 0 * weight)
+    rank = np.unique(forecast, return_inverse=True)[1]
+
+    def below(weights: np.ndarray) -> np.ndarray:
+        at = np.bincount(rank, weights) / weights.sum()
+        return (at.cumsum() - at / 2)[rank]
+
+    ours, theirs = mean(below(false), true), mean(1 - below(true), false)
+    return Score(ours.value, ours.influence + theirs.influence)
+
+
+def of_probabilities(
+    said: pd.DataFrame, outcome: np.ndarray, weight: np.ndarray
+) -> dict[str, Score]:
+    chance = said["forecast"].to_numpy(float)
+    given = np.where(outcome == 1, chance, 1 - chance)
+    return {
+        "brier": mean((chance - outcome) ** 2, weight),
+        "log_loss": mean(-np.log(given.clip(FLOOR)), weight),
+        "auc": auc(chance, outcome, weight),
+        "bias": mean(chance - outcome, weight),
+    }
+
+
+def of_labels(said: pd.DataFrame, outcome: np.ndarray, weight: np.ndarray) -> dict[str, Score]:
+    hit = np.where(said["forecast"].isna(), np.nan, said["forecast"].to_numpy() == outcome)
+    return {
+        "brier": mean(said["squares"] - 2 * said["chance"] + 1, weight),
+        "log_loss": mean(-np.log(said["chance"].clip(FLOOR)), weight),
+        "accuracy": mean(hit, weight),
+    }
+
+
+def of_amounts(
+    said: pd.DataFrame,
+    outcome: np.ndarray,
+    weight: np.ndarray,
+    level: float | None,
+    finite: np.ndarray,
+) -> dict[str, Score]:
+    """Scores of a mean, or of the quantile at `level`. Errors are taken where `finite`."""
+    point, low, high = (said[name].to_numpy(float) for name in ("forecast", "low", "high"))
+    missing = np.where(np.isnan(point), np.nan, 0.0)
+    with np.errstate(invalid="ignore"):
+        error, width = point - outcome, np.where(low == high, 0.0, high - low)
+    sized = weight * finite
+    found = {"absolute_error": mean(abs(error), sized)}
+    if level is None:
+        squared = mean(error**2, sized)
+        root = math.sqrt(squared.value)
+        found["root_squared_error"] = Score(root, squared.influence / (2 * root or 1.0))
+    elif level != 0.5:
+        found["pinball_loss"] = mean(np.maximum(-level * error, (1 - level) * error), sized)
+    found["bias"] = mean(error, sized)
+    if not finite.all():
+        found["never_wrong"] = mean((np.isinf(point) != np.isinf(outcome)) + missing, weight)
+    # An outcome on the interval's end is inside it, however it was rounded.
+    inside = (low <= outcome * (1 + 1e-9 * np.sign(outcome))) & (
+        outcome * (1 - 1e-9 * np.sign(outcome)) <= high
+    )
+    found["coverage_90"] = mean(inside + missing, weight)
+    found["width_90"] = mean(width, sized)
+    return found
+
+
+def beside(model: dict[str, Score], baseline: dict[str, Score], case: ArrayLike) -> pd.DataFrame:
+    """A row a score: the model's, the baseline's and their difference, each with its error."""
+    rows = {}
+    for name, ours in model.items():
+        trio = {"model": ours, "baseline": baseline[name], "difference": ours - baseline[name]}
+        rows[name] = {
+            column: number
+            for who, score in trio.items()
+            for column, number in ((who, score.value), (f"{who}_stderr", score.stderr(case)))
+        }
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("score")

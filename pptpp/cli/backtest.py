@@ -1,0 +1,68 @@
+"""Cut held-out cases at past moments, ask, and compare with what happened."""
+
+import argparse
+from pathlib import Path
+
+from pptpp.atomic import replacing
+from pptpp.cli.cluster_options import add_cluster_options, cluster_from
+from pptpp.cli.evaluate import PICTURES
+from pptpp.cli.log_options import add_log_options, read_log_from, reading_options
+from pptpp.cli.model_options import add_model_argument, load_model
+from pptpp.cli.query_options import add_query_options, query_options
+from pptpp.errors import Error
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_model_argument(parser)
+    parser.add_argument("log", metavar="LOG", help="cases that the model was not fitted on")
+    parser.add_argument("query", metavar="QUERY", help="the query to test")
+    parser.add_argument("--train", metavar="LOG", help="the log that the baseline learns from")
+    moments = parser.add_argument_group("where to cut (default: just after each event)")
+    moments.add_argument("--now", action="append", metavar="TIME", help="at this time; repeatable")
+    moments.add_argument(
+        "--age", action="append", metavar="DURATION", help="this long into each case; repeatable"
+    )
+    moments.add_argument("--cuts", metavar="N", help="keep about N cuts, or all (default: 2000)")
+    add_query_options(parser)
+    output = parser.add_argument_group("output")
+    output.add_argument("--json", action="store_true", help="print JSON")
+    output.add_argument("--plot", type=Path, metavar="FILE", help="draw the reliability plot here")
+    output.add_argument("-o", "--output", metavar="FILE", help="write the table of cuts here")
+    add_cluster_options(parser)
+    add_log_options(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from pptpp.backtesting import backtest
+    from pptpp.tables import check_table_path, json_text, write_table
+
+    if args.plot and args.plot.suffix.lower() not in PICTURES:
+        raise Error(f"{args.plot}: a plot's name must end in one of {', '.join(PICTURES)}.")
+    if args.output:
+        check_table_path(args.output)
+    options = query_options(args) | {"now": args.now, "age": args.age}
+    if args.cuts is not None:
+        if args.cuts != "all" and not args.cuts.isdecimal():
+            raise Error(f"--cuts is a whole number or all, not {args.cuts!r}.")
+        options["cuts"] = None if args.cuts == "all" else int(args.cuts)
+    model = load_model(args)
+    if cluster := cluster_from(args):
+        with cluster:
+            options |= {"train": args.train, "reading": reading_options(args)}
+            result = cluster.backtest(model, args.log, args.query, **options)
+    else:
+        log, train = (
+            path and read_log_from(path, args, **model.conventions.reading)
+            for path in (args.log, args.train)
+        )
+        result = backtest(model, log, args.query, train=train, **options)
+    print(json_text(result.to_dict()) if args.json else result)
+    if args.output:
+        write_table(result.cuts, args.output)
+    if args.plot:
+        from matplotlib.figure import Figure
+
+        figure = Figure(figsize=(4.6, 4.6), layout="constrained")
+        result.plot(figure.add_subplot())
+        with replacing(args.plot) as file:
+            figure.savefig(file, format=args.plot.suffix[1:].lower(), dpi=150)
