@@ -14,6 +14,7 @@ _HOMES = {
     "Model": "pptpp.protocol",
     "ask": "pptpp.asking",
     "backtest": "pptpp.backtesting",
+    "to_arviz": "pptpp.diagnosing",
     "explain": "pptpp.explaining",
     "inspect": "pptpp.events",
     "evaluate": "pptpp.learning",

@@ -39,6 +39,8 @@ def fit(
         settings: `epochs` and `time_limit` (seconds) stop training early. `learning_rate`,
             `weight_decay`, `batch_events`, `patience` (rounds without a gain) and `window` (a
             long case is cut into pieces of this many events) default to what suits the model.
+            A model with priors gets a posterior of `draws` (1,000) draws by the `method` "svi" or
+            "nuts", whose four chains each start with `warmup` (200) steps.
 
     >>> import pptpp
     >>> log = pptpp.read_log([[(1, "a"), (2, "b")], [(4, "a")]], start=0, until=6)

@@ -10,6 +10,7 @@ from pptpp.errors import Error, quoted
 from pptpp.learning import processes
 from pptpp.learning.tensor_files import FilePath, group, grouped, read_tensors, write_tensors
 from pptpp.models.registry import build, name_of
+from pptpp.models.temperature import temperature_of, tempered
 from pptpp.protocol import Attribute, Conventions, Model
 
 
@@ -23,10 +24,12 @@ def save(model: Model, path: FilePath) -> None:
         "options": model.options,
         "marks": model.marks,
         "unit": model.unit,
+        "temperature": temperature_of(model),
         "conventions": asdict(model.conventions),
     }
     if processes.leads():
-        tensors = grouped(weights=model.state_dict(), prepared=model.prepared)
+        found = {"prepared": model.prepared, "posterior": model.posterior}
+        tensors = grouped(weights=model.state_dict(), **found)
         write_tensors(path, "model", tensors, header)
 
 
@@ -66,6 +69,9 @@ def load(
             f"{name} holds a {header['class']}, whose weights do not fit this "
             f"{type(model).__name__}: {' '.join(str(problem).split()[5:])}"
         ) from problem
+    if (temperature := header.get("temperature", 1.0)) != temperature_of(model):
+        model = tempered(model, temperature / temperature_of(model))
+    model.posterior = {key: value.to(where) for key, value in group(tensors, "posterior").items()}
     model.prepared = {key: value.to(where) for key, value in group(tensors, "prepared").items()}
     return model.to(where).eval()
 

@@ -29,6 +29,7 @@ class Encoded:
     finished: Tensor
     silence: Tensor
     resolution: float
+    latent: bool
 
     def pad(self, pieces: Pieces) -> Record:
         """The batch that holds one piece a row."""
@@ -45,6 +46,7 @@ class Encoded:
             self.silence[case] * last,
             first - begin,
             self.resolution,
+            self.latent,
         )
 
 
@@ -104,9 +106,8 @@ def encode_flat(model: Model, log: Log, sites: Sites, resolution: float) -> Enco
     seen[-1] = 1.0
     events = Event(seen, tensor(_mark_indices(model, log)[log.mark], 0), tensor(time, 0.0))
     finished, cases = tensor(log.finished & sites.ends), cases_in(model, log)
-    return Encoded(
-        log.ids, cases, tensor(log.offsets), events, finished, tensor(silence), resolution
-    )
+    watching = finished, tensor(silence), resolution
+    return Encoded(log.ids, cases, tensor(log.offsets), events, *watching, sites.latent)
 
 
 def _check_beginning(model: Model, log: Log) -> None:

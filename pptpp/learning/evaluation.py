@@ -17,7 +17,8 @@ from pptpp.events import Log, read_log
 from pptpp.learning import calibration
 from pptpp.learning.encoding import encode_scored, unit_factor
 from pptpp.learning.pieces import Pieces
-from pptpp.learning.scoring import Scored, check_finite, scored_batches
+from pptpp.learning.predictive import predictive_batches
+from pptpp.learning.scoring import Scored, check_finite
 from pptpp.protocol import Model, gap_of, probe, running
 
 if TYPE_CHECKING:
@@ -110,16 +111,12 @@ def evaluate(model: Model, log: Any) -> Evaluation:
     if not len(log.mark):
         raise Error("The log has no events to score.")
     sites = probe(model)
-    if sites.priors or sites.latent:
-        raise Error(
-            f"{type(model).__name__} has priors or latent sites, so it has no one likelihood."
-        )
     data = encode_scored(model, log, sites)
     nll = torch.zeros(len(log), 3, dtype=torch.float64, device=model.device)
     columns: dict[str, list[Tensor]] = defaultdict(list)
     with running(model, seed=0):
         left = _time_left(model, log) if sites.timed else None
-        for batch in scored_batches(model, data, Pieces.whole(log.lengths)):
+        for batch in predictive_batches(model, data, Pieces.whole(log.lengths)):
             check_finite(model, data, batch)
             scores, event = batch.scores, batch.steps.event
             case = torch.as_tensor(batch.pieces.case, device=model.device)[batch.row]

@@ -1,5 +1,6 @@
 """`fit`: from a log to a trained model."""
 
+import sys
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
@@ -15,6 +16,7 @@ from pptpp.learning import processes
 from pptpp.learning.conventions import conventions_of
 from pptpp.learning.encoding import Encoded, encode_scored, unit_factor
 from pptpp.learning.pieces import Pieces, hold_out
+from pptpp.learning.posterior import fit_posterior
 from pptpp.learning.settings import settings_for
 from pptpp.learning.tensor_files import FilePath, check_writable
 from pptpp.learning.training import Training
@@ -59,7 +61,9 @@ def fit(
             settings["validation"] = None if isinstance(validation, Log) else validation
             held_out = validation if isinstance(validation, Log) else None
             with running(model, int(seed)):
-                if training := _training(model, log, held_out, sites, settings, int(seed)):
+                if sites.priors:
+                    _posterior(model, log, sites, settings, (validation, checkpoint), progress)
+                elif training := _training(model, log, held_out, sites, settings, int(seed)):
                     training.run(checkpoint, progress)
         except Error:
             model.conventions, model.unit = before
@@ -78,8 +82,6 @@ def _adapt(model: Model, log: Log, device: torch.device) -> Sites:
     sites, name = probe(model), type(model).__name__
     if sites.timed and log.time is None:
         raise Error(f'{name} models time, and this log has none. The model "lstm" needs none.')
-    if sites.priors or sites.latent:
-        raise Error(f"{name} has priors or latent sites, which maximum likelihood cannot fit.")
     if not sites.timed:
         if fresh:
             model.conventions, model.unit = conventions_of(log, None), None
@@ -95,10 +97,27 @@ def _adapt(model: Model, log: Log, device: torch.device) -> Sites:
     return sites
 
 
+def _posterior(
+    model: Model,
+    log: Log,
+    sites: Sites,
+    given: dict[str, Any],
+    unused: tuple[Any, ...],
+    progress: bool | None,
+) -> None:
+    if any(unused):
+        raise Error("A model with priors is fitted on all cases, without validation or checkpoint.")
+    data = encode_scored(model, log, sites)
+    _check_parameters(model, data)
+    fit_posterior(model, data, given, sys.stderr.isatty() if progress is None else progress)
+
+
 def _training(
     model: Model, log: Log, held_out: Log | None, sites: Sites, given: dict[str, Any], seed: int
 ) -> Training | None:
     """None if the model has nothing to learn."""
+    if str(given.pop("method", None) or "svi").casefold() != "svi":
+        raise Error(f"method= is for a model with a PyroSample, and {type(model).__name__} has none.")
     settings = settings_for(model, len(log.mark), given)
     data = checked = encode_scored(model, log, sites)
     if held_out is None:

@@ -9,6 +9,7 @@ from pptpp.errors import Error, quoted
 from pptpp.learning.encoding import Encoded
 from pptpp.learning.pieces import Pieces
 from pptpp.protocol import Model, Record
+from pptpp.protocol.filtering import filtered
 from pptpp.protocol.likelihood import Scores, Steps, score, score_all, steps_of
 
 # A batch holds about this many steps, or fewer if that would be more mark probabilities than this.
@@ -35,7 +36,9 @@ def scored_batches(model: Model, data: Encoded, pieces: Pieces) -> Iterator[Scor
     stepwise = kind.select is not Model.select and kind.unroll is Model.unroll
     for batch in pieces.batches(min(STEPS, PROBABILITIES // len(model.marks))):
         record = data.pad(batch)
-        if stepwise:
+        if record.latent:
+            yield from (Scored(batch, *scored) for scored in filtered(model, record))
+        elif stepwise:
             yield from _stepwise(model, batch, record)
         elif scored := score_all(model, record):
             yield Scored(batch, *scored)

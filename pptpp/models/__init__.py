@@ -11,11 +11,13 @@ from pptpp.models.encoders import GRU, LSTM, Encoder
 from pptpp.models.hawkes import Hawkes
 from pptpp.models.heads import TimeScale
 from pptpp.models.intensity import IntensityModel
+from pptpp.models.language import LanguageModel
 from pptpp.models.lognormmix import CondLogNormMix, LogNormMix
 from pptpp.models.lstm import MarkLSTM
 from pptpp.models.markov import Poisson, SemiMarkov
 from pptpp.models.registry import MODELS
 from pptpp.models.tallymix import TallyMix
+from pptpp.models.temperature import tempered
 
 __all__ = [
     "GRU",
@@ -25,6 +27,7 @@ __all__ = [
     "Encoder",
     "Hawkes",
     "IntensityModel",
+    "LanguageModel",
     "LogNormMix",
     "MarkLSTM",
     "Poisson",
@@ -32,4 +35,5 @@ __all__ = [
     "SemiMarkov",
     "TallyMix",
     "TimeScale",
+    "tempered",
 ]

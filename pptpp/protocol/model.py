@@ -109,7 +109,7 @@ class Model(PyroModule):
 
         Given a `Record` it observes them, with the log-likelihood multiplied by `weight`. Given
         `Cases` it draws `steps` steps. `unrolled` gives the same likelihood faster, as the one
-        site "likelihood", for a model without latent sites.
+        site "likelihood", with any latent sites summed over by a particle filter.
         """
         from pptpp.protocol.program import run  # which steps models, and so imports this module
 

@@ -10,6 +10,7 @@ from pyro.poutine.messenger import Messenger
 from torch import BoolTensor, Tensor
 
 from pptpp.errors import Error
+from pptpp.protocol.filtering import filtered
 from pptpp.protocol.likelihood import score, score_all, steps_of
 from pptpp.protocol.model import Model
 from pptpp.protocol.priors import draw_priors, hold
@@ -29,9 +30,11 @@ def run(model: Model, data: Record | Cases, steps: int, weight: float, unrolled:
             _draw(model, data, steps)
         elif not unrolled:
             _observe(model, data)
-        elif scored := score_all(model, data):
-            case, _, _, scores = scored
-            total = scores.total.new_zeros(len(data.finished)).index_add(0, case, scores.total)
+        else:
+            total = torch.zeros_like(data.silence)
+            parts = filtered(model, data) if data.latent else [score_all(model, data)]
+            for case, _, _, scores in filter(None, parts):
+                total = total.index_add(0, case, scores.total)
             with pyro.plate("cases", len(total), dim=-1):
                 pyro.factor("likelihood", total)
 

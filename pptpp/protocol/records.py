@@ -89,7 +89,7 @@ class Record:
 
     Each tensor is [cases]. After its last event a case is `finished`, or was watched for a further
     `silence` (float64; 0 for not at all). Its first `context` events are read but not scored. A
-    gap below `resolution` is a tie.
+    gap below `resolution` is a tie. `latent` says that the model has latent sites to sum over.
     """
 
     histories: Histories
@@ -97,6 +97,7 @@ class Record:
     silence: Tensor
     context: Tensor
     resolution: float
+    latent: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,35 @@
+"""Arrays to an ArviZ object, on ArviZ 0.23 and 1.x alike. It needs no torch."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+Arrays = Mapping[str, np.ndarray]
+
+
+def inference_data(
+    drawn: Mapping[str, Arrays],
+    observed: Arrays,
+    chains: int,
+    cases: Sequence[str],
+    marks: Sequence[str],
+) -> Any:
+    """`drawn` holds ArviZ's groups, whose arrays have the draws of all `chains` first.
+
+    Outside the posterior, arrays go on with an axis for the case, and perhaps one for the mark.
+    """
+    groups = {
+        group: {name: each.reshape(chains, -1, *each.shape[1:]) for name, each in arrays.items()}
+        for group, arrays in drawn.items()
+    }
+    groups["observed_data"] = dict(observed)
+    dims = {name: ["case", "mark"][: each.ndim] for name, each in observed.items()}
+    dims |= {name: ["case"] for name in drawn["log_likelihood"]}
+    labels = {"coords": {"case": list(cases), "mark": list(marks)}, "dims": dims}
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        import arviz
+    if arviz.__version__.startswith("0."):
+        return arviz.from_dict(**groups, **labels)
+    return arviz.from_dict(groups, **labels)
