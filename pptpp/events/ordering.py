@@ -39,6 +39,13 @@ def sort_events(case: np.ndarray, time: np.ndarray | None) -> tuple[np.ndarray |
     return order, newest_first
 
 
+def steps_within(case: np.ndarray, time: np.ndarray) -> tuple[int, int]:
+    """How often time rises, and how often it falls, from one row of a case to its next."""
+    order = _by_case(case)
+    grouped = case[order]
+    return _steps(time[order], grouped[1:] == grouped[:-1])
+
+
 def _steps(time: np.ndarray, counted: np.ndarray | bool) -> tuple[int, int]:
     rises = np.count_nonzero((time[1:] > time[:-1]) & counted)
     return int(rises), int(np.count_nonzero((time[1:] < time[:-1]) & counted))

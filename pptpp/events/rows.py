@@ -17,7 +17,7 @@ from pptpp.events.numerals import read_numbers
 from pptpp.events.table import BadValue, Table, encode, flags, trimmed
 from pptpp.events.times import Times, read_times
 
-_LIFECYCLES = ("lifecycle:transition", "lifecycle", "transition")
+LIFECYCLES = ("lifecycle:transition", "lifecycle", "transition")
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ def read_rows(
         missing["case", columns.case] = case < 0
     if columns.time:
         with located(source, table, columns.time[0]):
-            written = _joined([data[name] for name in columns.time])
+            written = joined_times([data[name] for name in columns.time])
             times = read_times(
                 written, time_format, decimal=decimal, epochs=epochs, lenient=lenient
             )
@@ -151,7 +151,8 @@ def _refuse_serial_days(times: Times, name: str) -> None:
         )
 
 
-def _joined(parts: list[pa.ChunkedArray]) -> pa.ChunkedArray:
+def joined_times(parts: list[pa.ChunkedArray]) -> pa.ChunkedArray:
+    """One column of times, from itself or from a date and a time of day."""
     if len(parts) == 1:
         return parts[0]
     day, *rest = (trimmed(part).cast(pa.string()) for part in parts)
@@ -178,10 +179,10 @@ def _marks(
 
 def _lifecycle_column(table: Table) -> str:
     by_folded = {name.casefold(): name for name in table.head.column_names}
-    for name in _LIFECYCLES:
+    for name in LIFECYCLES:
         if name in by_folded:
             return by_folded[name]
-    raise Error(f"lifecycle needs a column named {' or '.join(_LIFECYCLES)}, and there is none.")
+    raise Error(f"lifecycle needs a column named {' or '.join(LIFECYCLES)}, and there is none.")
 
 
 def _staged(

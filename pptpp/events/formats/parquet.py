@@ -18,7 +18,7 @@ def read(path: Path) -> Table:
         check_size(sum(group.total_byte_size for group in groups))
         head = dataset.head(HEAD_ROWS)
     except (pa.ArrowException, OSError) as fault:
-        raise _unreadable(fault) from None
+        raise unreadable(fault) from None
     if not head.num_columns:
         raise Error("the folder holds no Parquet files.")
     stored = dict(zip(distinct(head.column_names), head.column_names, strict=True))
@@ -27,10 +27,11 @@ def read(path: Path) -> Table:
         try:
             return dataset.to_table([stored[name] for name in names]).rename_columns(names)
         except (pa.ArrowException, OSError) as fault:
-            raise _unreadable(fault) from None
+            raise unreadable(fault) from None
 
     return Table(head.rename_columns(list(stored)), load, lambda row: f"row {row + 1}")
 
 
-def _unreadable(fault: Exception) -> Error:
+def unreadable(fault: Exception) -> Error:
+    """The error for a fault that Arrow met in reading."""
     return Error(f"it is not Parquet, or is cut short or damaged ({str(fault).strip()}).")
