@@ -8,6 +8,7 @@ from typing import Any
 
 _HOMES = {
     "Answer": "pptpp.engines",
+    "Cluster": "pptpp.cluster",
     "Engine": "pptpp.engines",
     "Error": "pptpp.errors",
     "Log": "pptpp.events",

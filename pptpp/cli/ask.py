@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import argparse
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pptpp.cli.log_options import add_log_options, read_log_from
-from pptpp.cli.model_options import add_model_argument, load_model
+from pptpp.cli.cluster_options import add_cluster_options, cluster_from
+from pptpp.cli.log_options import add_log_options, read_log_from, reading_options
+from pptpp.cli.model_options import add_model_argument, load_model, plain_warnings
 from pptpp.cli.query_options import add_query_options, pairs, query_options
 from pptpp.errors import Error
 
@@ -30,11 +32,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
     output = parser.add_argument_group("output")
     output.add_argument("--json", action="store_true", help="print JSON")
     output.add_argument(
-        "-o", "--output", metavar="FILE", help="write a .csv, .parquet or .json table"
+        "-o",
+        "--output",
+        metavar="FILE",
+        help="write a .csv, .parquet or .json table; on Dask, a name without a suffix is a folder",
     )
     output.add_argument(
         "--sort", nargs="?", const="high", choices=["high", "low"], help="order cases by value"
     )
+    add_cluster_options(parser)
     add_log_options(parser)
 
 
@@ -50,16 +56,29 @@ def run(args: argparse.Namespace) -> None:
         raise Error("--case picks a case from a log. Name the log with --log.")
     if args.text is not None and args.log is not None:
         raise Error("Give the history with --text or with --log, and not both.")
-    if args.output:
+    on_dask = args.workers is not None or args.scheduler is not None
+    if on_dask and (args.log is None or args.case is not None):
+        raise Error("--workers and --scheduler share out the cases of a --log, without --case.")
+    folder = args.output if on_dask and args.output and not Path(args.output).suffix else None
+    if folder and args.sort:
+        raise Error("A folder of answers has no order. Leave out --sort, or write to one file.")
+    if args.output and not folder:
         check_table_path(args.output)
     model = load_model(args)
     options = query_options(args) | {"rtol": args.rtol, "atol": args.atol, "now": args.now}
     options["attributes"] = pairs(args.attribute)
     history: Any = None if args.text is None else model.split(args.text)
-    if args.log is not None:
-        history = read_log_from(args.log, args, **model.conventions.reading)
-        history = history if args.case is None else OneCase(history, args.case)
-    result = ask(model, args.query, history, **options)
+    if cluster := cluster_from(args):
+        with cluster, plain_warnings():
+            options |= {"output": folder, "reading": reading_options(args)}
+            result: Any = cluster.ask(model, args.query, args.log, **options)
+        if folder:
+            return
+    else:
+        if args.log is not None:
+            history = read_log_from(args.log, args, **model.conventions.reading)
+            history = history if args.case is None else OneCase(history, args.case)
+        result = ask(model, args.query, history, **options)
 
     is_table = isinstance(result, pd.DataFrame)
     if is_table and args.sort:

@@ -7,7 +7,7 @@ from pptpp.atomic import replacing
 from pptpp.cli.cluster_options import add_cluster_options, cluster_from
 from pptpp.cli.evaluate import PICTURES
 from pptpp.cli.log_options import add_log_options, read_log_from, reading_options
-from pptpp.cli.model_options import add_model_argument, load_model
+from pptpp.cli.model_options import add_model_argument, load_model, plain_warnings
 from pptpp.cli.query_options import add_query_options, query_options
 from pptpp.errors import Error
 
@@ -47,7 +47,7 @@ def run(args: argparse.Namespace) -> None:
         options["cuts"] = None if args.cuts == "all" else int(args.cuts)
     model = load_model(args)
     if cluster := cluster_from(args):
-        with cluster:
+        with cluster, plain_warnings():
             options |= {"train": args.train, "reading": reading_options(args)}
             result = cluster.backtest(model, args.log, args.query, **options)
     else:

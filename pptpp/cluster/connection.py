@@ -1,0 +1,164 @@
+"""A connection to Dask workers, and the work that can be sent to them."""
+
+import logging
+import os
+import pickle
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pptpp.asking import ask, check_seed, named_queries, sites_of
+from pptpp.backtesting import Backtest
+from pptpp.backtesting.running import backtest_shards
+from pptpp.cluster import folders
+from pptpp.cluster.sharding import Sharded, shard
+from pptpp.errors import Error, import_extra
+from pptpp.events import Log
+from pptpp.events.ordering import sort_ids
+from pptpp.events.table import to_arrow
+from pptpp.protocol import Model
+
+# Pyro's handlers are shared between threads, and a cluster that we join may run several a worker.
+_ONE_AT_A_TIME = threading.Lock()
+# More shards than workers even out the work, and a lost worker loses less.
+_SHARDS_A_WORKER = 4
+
+
+class Cluster:
+    """Starts `workers` processes on this machine, or joins the Dask `scheduler` at an address.
+
+    Use it in a `with` block. Leaving the block stops the processes that it started, and leaves a
+    cluster that it joined running.
+    """
+
+    def __init__(self, workers: int | None = None, *, scheduler: str | None = None) -> None:
+        if (workers is None) == (scheduler is None):
+            raise Error("Give a number of workers to start, or a scheduler to join, and not both.")
+        if scheduler is None and not (isinstance(workers, Integral) and 1 <= workers <= 1024):
+            raise Error(f"workers is a whole number from 1 to 1,024, not {workers!r}.")
+        self._dask = import_extra("distributed", "dask")
+        with ExitStack() as stack:
+            address = scheduler
+            if workers is not None:
+                address = stack.enter_context(self._start(int(workers)))
+            try:
+                client = self._dask.Client(address, set_as_default=False)
+            except (OSError, ValueError, TypeError) as fault:
+                raise Error(f"Cannot join a Dask scheduler at {scheduler}: {fault}") from None
+            stack.callback(client.close)
+            self._client, self._stack = client, stack.pop_all()
+
+    def __enter__(self) -> "Cluster":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def ask(
+        self,
+        model: Model,
+        query: Any,
+        log: Any,
+        *,
+        output: str | os.PathLike[str] | None = None,
+        reading: Mapping[str, Any] | None = None,
+        now: Any = None,
+        seed: int | None = None,
+        **options: Any,
+    ) -> pd.DataFrame | None:
+        """`pptpp.ask` for every case of `log`, which is read with the keywords in `reading`.
+
+        Returns the table. With `output`, the workers write it to that new folder as Parquet files.
+        """
+        sites_of(model)
+        if output is not None:
+            folders.check_new(output)
+        sharded = self._shard(model, reading, log)
+        named, options["seed"] = named_queries(query), check_seed(seed)
+        answer = partial(
+            _answer, model, query if named is None else named, now, options, sharded.latest
+        )
+        if output is None:
+            frame = pd.concat(self._map(sharded, answer), ignore_index=True)
+            return frame.take(sort_ids(to_arrow(frame["case"]))).reset_index(drop=True)
+        with folders.filling(output) as draft:
+            parts = self._map(sharded, lambda log: folders.write_part(answer(log), draft))
+            folders.settle(draft, parts)
+        return None
+
+    def backtest(
+        self,
+        model: Model,
+        log: Any,
+        query: Any,
+        *,
+        reading: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> Backtest:
+        """`pptpp.backtest`, with `log` and any `train` read with the keywords in `reading`."""
+
+        def shards(source: Any) -> Any:
+            return partial(self._map, self._shard(model, reading, source))
+
+        return backtest_shards(shards, model, log, query, **options)
+
+    def _start(self, workers: int) -> Any:
+        return self._dask.LocalCluster(
+            n_workers=workers,
+            threads_per_worker=1,
+            processes=True,
+            host="127.0.0.1",
+            dashboard_address=None,
+            # Without a dashboard the scheduler still serves HTTP, by default on a fixed port.
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+            silence_logs=logging.CRITICAL,
+        )
+
+    def _shard(self, model: Model, reading: Mapping[str, Any] | None, source: Any) -> Sharded:
+        least = _SHARDS_A_WORKER * max(len(self._client.nthreads()), 1)
+        options = {**model.conventions.reading, **(reading or {})}
+        return shard(self._client, self._gather, source, options, least)
+
+    def _map(self, sharded: Sharded, work: Callable[[Log], Any]) -> list[Any]:
+        import cloudpickle
+        from dask import delayed
+
+        # As one task, the model travels once to each worker, and is sent again if that is lost.
+        packed = delayed(cloudpickle.dumps(work), pure=False)
+        return self._gather([delayed(_run)(packed, log) for log in sharded.logs])
+
+    def _gather(self, tasks: list[Any]) -> list[Any]:
+        try:
+            return self._client.gather(self._client.compute(tasks))
+        except self._dask.KilledWorker:
+            raise Error(
+                "One part of the work stopped every worker that tried it. They may lack the "
+                "memory, or this release of pptpp."
+            ) from None
+
+
+def _run(packed: bytes, log: Log) -> Any:
+    with _ONE_AT_A_TIME:
+        return pickle.loads(packed)(log)
+
+
+def _answer(
+    model: Model, query: Any, now: Any, options: dict[str, Any], latest: Any, log: Log
+) -> pd.DataFrame:
+    if now is None and (log.until is None or isinstance(log.until, str)):
+        log = replace(log, until=latest)
+    frame = ask(model, query, log, now=now, **options)
+    if log.time is not None:
+        # Each shard would otherwise choose its own offset, and its own type where all are missing.
+        kind: Any = np.float64
+        if log.dated and not log.epoch:
+            kind = "datetime64[us]" if log.utc_offset is None else "datetime64[us, UTC]"
+        frame["now"] = frame["now"].astype(object).astype(kind)
+    return frame

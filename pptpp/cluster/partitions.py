@@ -1,0 +1,194 @@
+"""Partitioned Parquet, read by the workers just as one process would read it.
+
+A case may be spread over files, so rows are first shuffled by case. What `read_log` settles for a
+whole column, such as the order of day and month, it settles alike in every shard because each is
+read together with the same few witness rows of the whole log.
+"""
+
+import math
+import os
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.dataset
+from dask import delayed
+
+from pptpp.cluster.sharding import EVENTS_A_SHARD, Gather
+from pptpp.cluster.witnesses import witnesses
+from pptpp.errors import Error
+from pptpp.events import Log, read_log
+from pptpp.events.columns import Columns, choose, find
+from pptpp.events.formats.parquet import unreadable
+from pptpp.events.ordering import steps_within
+from pptpp.events.rows import LIFECYCLES, joined_times, located
+from pptpp.events.table import HEAD_ROWS, Table, distinct, encode, names_in, trimmed
+from pptpp.events.times import read_times
+
+# Column names of a log are trimmed, so these cannot clash with one.
+_ROW, _SHARD = " row", " shard"
+# A step of the shuffle splits a table this many ways, so that tasks grow as n log n and not n².
+_FAN = 16
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How the rows of a dataset are read. `stored` gives each needed column's name in the files."""
+
+    name: str
+    schema: pa.Schema
+    stored: dict[str, str]
+    columns: Columns
+    reading: dict[str, Any]
+
+    def load(self, groups: list[Any], first: int, count: int) -> pa.Table:
+        """Consecutive row groups, with each row's number in the dataset and its shard."""
+        wanted = list(self.stored.values())
+        with located(self.name):
+            try:
+                table = pa.concat_tables(g.to_table(self.schema, wanted) for g in groups)
+            except (pa.ArrowException, OSError) as fault:
+                raise unreadable(fault) from None
+            table = table.rename_columns(list(self.stored))
+            shard = _shard_of(trimmed(table[self.columns.case]).fill_null("").to_numpy(), count)
+        rows = np.arange(len(table)) + first + 1
+        return table.append_column(_ROW, pa.array(rows)).append_column(_SHARD, pa.array(shard))
+
+    def telling(self, *tables: pa.Table) -> pa.Table:
+        """The witness rows among those of `tables`."""
+        table = pa.concat_tables(tables)
+        with located(self.name):
+            rows = witnesses(table.drop_columns([_ROW, _SHARD, self.columns.case]))
+        return table.take(rows)
+
+    def timed(self, own: pa.Table, telling: pa.Table) -> tuple[pa.Table, np.ndarray]:
+        """A shard and the witnesses in the dataset's order, with a number for each row's time."""
+        table = pa.concat_tables([own, telling])
+        table = table.take(np.unique(table[_ROW].to_numpy(), return_index=True)[1])
+        if not self.columns.time:
+            return table, np.zeros(len(table))
+        written = joined_times([table[name] for name in self.columns.time])
+        spelling, decimal = self.reading.get("time_format"), self.reading.get("decimal")
+        try:
+            values = read_times(written, spelling, decimal=decimal, lenient=True).values
+        except Error:
+            # `read_log` meets the same fault, and says where it is.
+            return table, np.zeros(len(table))
+        return table, values.view(np.int64) if values.dtype.kind == "M" else values
+
+    def rises(self, timed: tuple[pa.Table, np.ndarray], shard: int) -> int:
+        """How much oftener time rises than falls from row to row within this shard's cases."""
+        table, time = timed
+        case = encode(table[self.columns.case])[0]
+        own = (table[_SHARD].to_numpy() == shard) & (case >= 0)
+        rises, falls = steps_within(case[own], time[own])
+        return rises - falls
+
+    def log(self, timed: tuple[pa.Table, np.ndarray], shard: int, count: int, step: int) -> Log:
+        """One shard's cases. Equal times keep the dataset's order, reversed if `step` is -1."""
+        table, time = timed
+        log = self.whole(table.take(np.lexsort((step * table[_ROW].to_numpy(), time))))
+        return log.take(_shard_of(log.ids, count) == shard)
+
+    def whole(self, table: pa.Table) -> Log:
+        """`read_log` of these rows, with errors that name the dataset and the row in it."""
+        frame = table.drop_columns([_ROW, _SHARD]).to_pandas(types_mapper=pd.ArrowDtype)
+        columns = self.columns
+        roles = {"case": columns.case, "time": columns.time or False, "mark": columns.mark or False}
+        try:
+            log = read_log(frame.set_axis(table[_ROW].to_numpy()), **self.reading | roles)
+        except Error as fault:
+            raise Error(str(fault).replace("The DataFrame", self.name, 1)) from None
+        assert log.provenance is not None
+        return replace(log, provenance=replace(log.provenance, source=self.name))
+
+
+@dataclass(frozen=True)
+class Partitions:
+    """A dataset of `rows` rows, in `pieces`: runs of row groups, each with its first row."""
+
+    layout: Layout
+    pieces: list[tuple[list[Any], int]]
+    rows: int
+
+    @staticmethod
+    def of(path: str | os.PathLike[str], reading: Mapping[str, Any]) -> "Partitions | None":
+        """None for a log that only one process can read: one stream, or marks pooled by count."""
+        with located(os.fspath(path)):
+            try:
+                place = Path(path).expanduser().resolve()
+                dataset = pyarrow.dataset.dataset(place, format="parquet", partitioning="hive")
+                groups = [g for file in dataset.get_fragments() for g in file.split_by_row_group()]
+                head = dataset.head(100 * HEAD_ROWS)
+            except (pa.ArrowException, OSError) as fault:
+                raise unreadable(fault) from None
+            if not head.num_rows:
+                return None
+            table = Table.of(head, lambda row: f"row {row + 1}")
+            stored = dict(zip(distinct(head.column_names), head.column_names, strict=True))
+            asked = names_in(reading.get("attributes"))
+            others = [find(name, list(stored), "an attribute") for name in asked]
+            roles = {role: reading.get(role) for role in ("case", "time", "mark")}
+            columns = choose(table, aside=others, **roles)
+        if columns.case is None or isinstance(reading.get("pool"), int):
+            return None
+        others += [name for name in stored if name.casefold() in LIFECYCLES]
+        needed = {name: stored[name] for name in (*columns.names, *others)}
+        firsts = np.cumsum([0, *(group.row_groups[0].num_rows for group in groups)])
+        starts = np.unique(firsts[:-1] // EVENTS_A_SHARD, return_index=True)[1]
+        pieces = [(groups[a:b], int(firsts[a])) for a, b in pairwise([*starts, len(groups)])]
+        layout = Layout(os.fspath(path), dataset.schema, needed, columns, dict(reading))
+        return Partitions(layout, pieces, int(firsts[-1]))
+
+    def read(self, client: Any, gather: Gather, count: int) -> list[Any]:
+        """Futures of the logs of those of `count` shards that have a case."""
+        layout = self.layout
+        tables = client.compute([delayed(layout.load)(*piece, count) for piece in self.pieces])
+        telling = layout.telling(*gather([delayed(layout.telling)(table) for table in tables]))
+        shards = _shuffle(tables, 0, count)
+        timed = client.compute([delayed(layout.timed)(own, telling) for own in shards])
+        rises = gather([delayed(layout.rises)(each, at) for at, each in enumerate(timed)])
+        step = -1 if sum(rises) < 0 else 1
+        logs = [delayed(layout.log)(each, at, count, step) for at, each in enumerate(timed)]
+        logs = client.compute(logs)
+        sizes, drops = zip(*gather([delayed(_sizes)(log) for log in logs]), strict=True)
+        if any(drops):
+            dropped = sum(drops) - (count - 1) * layout.whole(telling).dropped
+            warnings.warn(f"{layout.name}: bad rows left out: {dropped:,}.", stacklevel=2)
+        return [log for log, size in zip(logs, sizes, strict=True) if size]
+
+
+def _sizes(log: Log) -> tuple[int, int]:
+    return len(log), log.dropped
+
+
+def _shard_of(ids: np.ndarray, count: int) -> np.ndarray:
+    return (pd.util.hash_array(ids.astype(object)) % np.uint64(count)).astype(np.int32)
+
+
+def _shuffle(tables: list[Any], first: int, stop: int) -> list[Any]:
+    """From tasks whose rows belong to the shards `first` to `stop`, one task for each shard."""
+    if stop - first == 1:
+        return [delayed(pa.concat_tables)(tables)]
+    edges = np.unique(np.linspace(first, stop, _FAN + 1).astype(int)).tolist()
+    ways = len(edges) - 1
+    split = [delayed(_split, nout=ways)(table, edges) for table in tables]
+    runs = np.array_split(np.arange(len(split)), math.ceil(len(split) / ways))
+    return [
+        shard
+        for way, bounds in enumerate(pairwise(edges))
+        for shard in _shuffle(
+            [delayed(pa.concat_tables)([split[at][way] for at in run]) for run in runs], *bounds
+        )
+    ]
+
+
+def _split(table: pa.Table, edges: list[int]) -> list[pa.Table]:
+    shard = table[_SHARD].to_numpy()
+    return [table.filter((low <= shard) & (shard < high)) for low, high in pairwise(edges)]
