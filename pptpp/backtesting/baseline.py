@@ -1,5 +1,7 @@
 """The plain baseline: what usually follows the last mark."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -16,7 +18,7 @@ def by_last_mark(question: Question, known: pd.DataFrame, cuts: pd.DataFrame) ->
     seen = known.groupby(["last_mark", "outcome"], sort=False)["weight"].sum()
     overall = seen.groupby(level=1, sort=False).sum() / seen.sum()
     groups = {mark: own.droplevel(0) for mark, own in seen.groupby(level=0)}
-    rows = {}
+    rows: dict[int, dict[str, Any]] = {}
     for mark, own in cuts.groupby("last_mark")["outcome"]:
         # One more cut, spread like all of them, keeps a rare mark from a forecast of 0 or 1.
         chances = overall + groups.get(mark, overall).reindex(overall.index, fill_value=0.0)

@@ -14,6 +14,8 @@ from pptpp.backtesting.scores import INTERVAL
 from pptpp.events import Log, clock
 from pptpp.query import tree
 
+_UNFOUND = "The budget ended before the paths reached this quantile. Raise the budget."
+
 
 def forecast(
     question: Question, cuts: pd.DataFrame, options: Mapping[str, Any], log: Log
@@ -35,14 +37,20 @@ def forecast(
         rows = table.groupby(level=0)
         columns = rows[["undecided", "error"]].first()
         if question.measure == "mark":
-            chances = table["value"].set_axis([table.index, table["at"].astype(object).fillna(np.inf)])
+            chances = table["value"].set_axis(
+                [table.index, table["at"].astype(object).fillna(np.inf)]
+            )
             marks = {
                 cut: of_marks(own.droplevel(0), part["outcome"][cut])
                 for cut, own in chances.fillna(0.0).groupby(level=0)
             }
             found.append(columns.join(pd.DataFrame.from_dict(marks, orient="index")))
         else:
-            found.append(columns.join(table.pivot(columns="name", values="value")))
+            said = columns.join(table.pivot(columns="name", values="value"))
+            # A quantile that lies among the paths still open reads as never, and is not known.
+            level = level_of(question.query) or 0.0
+            unfound = np.isinf(said["forecast"]) & (said["undecided"] >= 1 - level)
+            found.append(said.assign(error=said["error"].mask(unfound, _UNFOUND)))
     return found
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -85,8 +84,9 @@ def backtest_shards(
 ) -> Backtest:
     """`backtest` on logs that `shard` reads in parts. `options` are for `ask`."""
     sites = sites_of(model)
-    if cuts is not None and not (isinstance(cuts, Integral) and cuts >= 1):
+    if cuts is not None and not (isinstance(cuts, int | np.integer) and cuts >= 1):
         raise Error(f"cuts is a whole number from 1 up, or None for all, not {cuts!r}.")
+    most = None if cuts is None else int(cuts)
     first, *others = (named_queries(query) or {"": query}).values()
     if others:
         raise Error(f"A backtest takes one query, and these are {1 + len(others)}.")
@@ -95,8 +95,8 @@ def backtest_shards(
     )
     question = Question.of(model, compiled, Moments.of(now, age, model.unit), check_seed(seed))
     shards = shard(log)
-    table, weights = weighed(shards, question, cuts)
-    known = None if train is None else _training_cuts(shard(train), question, cuts)
+    table, weights = weighed(shards, question, most)
+    known = None if train is None else _training_cuts(shard(train), question, most)
 
     wanted = table.loc[table["status"] == "scored", ["case", "number", "age", "outcome"]]
     found = shards(partial(forecast, question, wanted, options))
@@ -180,7 +180,7 @@ def _compare(
     if question.measure == "mark":
         score = scores.of_labels
     elif question.measure != "truth":
-        never = np.isinf([outcome, ours["forecast"], plain["forecast"]]).any(axis=0)
+        never = np.isinf(outcome) | np.isinf(ours["forecast"] + plain["forecast"].fillna(0)).values
         score = partial(scores.of_amounts, level=level_of(question.query), finite=~never)
         if never.any():
             notes.append(

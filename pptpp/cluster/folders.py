@@ -1,4 +1,4 @@
-"""A table as a folder of Parquet files, which workers fill and which appears whole or not at all."""
+"""A table as a folder of Parquet files, which workers fill. It appears whole or not at all."""
 
 import hashlib
 import os

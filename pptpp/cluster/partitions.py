@@ -100,7 +100,11 @@ class Layout:
         """`read_log` of these rows, with errors that name the dataset and the row in it."""
         frame = table.drop_columns([_ROW, _SHARD]).to_pandas(types_mapper=pd.ArrowDtype)
         columns = self.columns
-        roles = {"case": columns.case, "time": columns.time or False, "mark": columns.mark or False}
+        roles: dict[str, Any] = {
+            "case": columns.case,
+            "time": columns.time or False,
+            "mark": columns.mark or False,
+        }
         try:
             log = read_log(frame.set_axis(table[_ROW].to_numpy()), **self.reading | roles)
         except Error as fault:

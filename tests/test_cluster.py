@@ -1,0 +1,152 @@
+"""A real cluster of two processes on loopback gives what one process gives."""
+
+import ipaddress
+import os
+import signal
+import socket
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import pptpp
+from pptpp.cli import main
+from pptpp.models.helpdesk import Helpdesk
+
+dask = pytest.importorskip("dask")
+psutil = pytest.importorskip("psutil")
+pytest.importorskip("distributed")
+
+DESK, NAME = Helpdesk(), "pptpp.models.helpdesk:Helpdesk"
+QUICK = {"budget": 200, "seed": 3}
+QUERY = "T(close) <= 4h"
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with pptpp.Cluster(2) as started:
+        yield started
+
+
+def tickets(cases):
+    """An export in order of time, on a clock of whole hours so that events tie."""
+    frame = pptpp.simulate(DESK, cases, seed=0).to_frame()
+    hours = (
+        frame["time"] + np.random.default_rng(0).uniform(0, 40, cases)[frame["case"].astype(int)]
+    )
+    frame["time"] = pd.Timestamp("2025-03-11 09:00") + pd.to_timedelta(hours.round(), "h")
+    frame = frame.sort_values("time", kind="stable")
+    # One row alone falls on a day above 12, which settles the order of day and month.
+    return frame.iloc[: (frame["time"] < "2025-03-13").sum() + 1].reset_index(drop=True)
+
+
+def partitioned(frame, folder, files=5):
+    for number, rows in enumerate(np.array_split(np.arange(len(frame)), files)):
+        (folder / f"batch={number}").mkdir(parents=True)
+        part = folder / f"batch={number}" / "rows.parquet"
+        frame.iloc[rows].to_parquet(part, index=False, row_group_size=100)
+    return folder
+
+
+def assert_same(one, other):
+    columns = ["case", "value", "stderr", "calls", "now", "error"]
+    one, other = (
+        frame[columns]
+        .astype({"case": str, "error": "string"})
+        .sort_values("case", kind="stable", ignore_index=True)
+        for frame in (one, other)
+    )
+    pd.testing.assert_frame_equal(one, other, check_dtype=False, atol=1e-5)
+
+
+VARIATIONS = {
+    "typed": lambda frame: frame.astype({"case": int, "mark": "category"}),
+    "day first": lambda frame: frame.assign(time=frame["time"].dt.strftime("%d/%m/%Y %H:%M")),
+    "newest first": lambda frame: frame[::-1],
+    "shuffled": lambda frame: frame.sample(frac=1, random_state=0),
+    "numbers": lambda frame: frame.assign(time=frame["time"].astype("int64") % 1e12 / 3.6e9 + 0.1),
+    "unknown mark": lambda frame: frame.assign(mark=frame["mark"].mask(frame.index == 0, "odd")),
+}
+
+
+@pytest.mark.parametrize("variation", VARIATIONS)
+def test_cases_spread_over_files_get_the_answers_of_one_process(cluster, tmp_path, variation):
+    folder = partitioned(VARIATIONS[variation](tickets(120)), tmp_path / "log")
+    cluster.ask(DESK, QUERY, folder, output=tmp_path / "answers", **QUICK)
+    assert len(list((tmp_path / "answers").iterdir())) > 1
+    assert_same(pd.read_parquet(tmp_path / "answers"), pptpp.ask(DESK, QUERY, folder, **QUICK))
+
+
+def test_many_shards_and_any_other_source_give_the_same_table(cluster, tmp_path, monkeypatch):
+    frame, queries = tickets(30), {"next": "X[1]", "soon": QUERY}
+    expected = pptpp.ask(DESK, queries, frame, now="2025-03-12", **QUICK)
+    assert_same(cluster.ask(DESK, queries, frame, now="2025-03-12", **QUICK), expected)
+    for module in ("sharding", "partitions"):
+        monkeypatch.setattr(f"pptpp.cluster.{module}.EVENTS_A_SHARD", 5)
+    found = cluster.ask(DESK, queries, partitioned(frame, tmp_path), now="2025-03-12", **QUICK)
+    assert found["case"].tolist() == expected["case"].tolist()
+    assert_same(found, expected)
+
+
+def test_a_backtest_is_that_of_one_process(cluster, tmp_path):
+    folder, reading = partitioned(tickets(300), tmp_path), {"closing": "close"}
+    expected = pptpp.backtest(DESK, pptpp.read_log(folder, **reading), QUERY, cuts=300, **QUICK)
+    found = cluster.backtest(DESK, folder, QUERY, reading=reading, cuts=300, **QUICK)
+    assert found.counts == expected.counts and found.counts["undecided"] > 0
+    pd.testing.assert_frame_equal(found.scores, expected.scores, atol=1e-5)
+
+
+def test_a_bad_row_is_named_and_nothing_is_written(cluster, tmp_path):
+    frame = tickets(60)
+    frame.loc[[0, 150], "mark"] = None
+    folder = partitioned(frame.drop(index=0), tmp_path / "log")
+    with pytest.raises(pptpp.Error, match="log, row 150: there is no mark"):
+        cluster.ask(DESK, QUERY, folder, output=tmp_path / "answers", **QUICK)
+    with pytest.raises(pptpp.Error, match="exists already"):
+        cluster.ask(DESK, QUERY, folder, output=folder, **QUICK)
+    assert os.listdir(tmp_path) == ["log"]
+    folder = partitioned(frame, tmp_path / "other")
+    with pytest.warns(UserWarning, match=r"bad rows left out: 2\."):
+        cluster.ask(DESK, QUERY, folder, reading={"drop_bad_rows": True}, **QUICK)
+
+
+def test_the_commands_join_a_scheduler(cluster, tmp_path, capsys):
+    folder = partitioned(tickets(40), tmp_path / "log")
+    shared = ["--scheduler", cluster._client.scheduler.address, "--budget", "200", "--seed", "3"]
+    assert (
+        main(["ask", NAME, QUERY, "--log", str(folder), "-o", str(tmp_path / "out"), *shared]) == 0
+    )
+    assert_same(pd.read_parquet(tmp_path / "out"), pptpp.ask(DESK, QUERY, folder, **QUICK))
+    assert main(["backtest", NAME, str(folder), QUERY, *shared]) == 0
+    assert "brier" in capsys.readouterr().out
+    assert main(["ask", NAME, QUERY, *shared]) == 2
+
+
+def test_a_scheduler_that_does_not_answer_is_an_error():
+    with socket.socket() as ours, dask.config.set({"distributed.comm.timeouts.connect": "200ms"}):
+        ours.bind(("127.0.0.1", 0))
+        with pytest.raises(pptpp.Error, match="Cannot join"):
+            pptpp.Cluster(scheduler=f"tcp://127.0.0.1:{ours.getsockname()[1]}")
+
+
+def test_a_local_cluster_listens_on_loopback_only(cluster):
+    pids = [os.getpid(), *cluster._client.run(os.getpid).values()]
+    sockets = [each for pid in pids for each in psutil.Process(pid).net_connections()]
+    hosts = {each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN}
+    assert hosts and all(ipaddress.ip_address(host).is_loopback for host in hosts)
+
+
+def test_a_worker_that_is_killed_loses_and_doubles_no_case(cluster, tmp_path):
+    folder, options = partitioned(tickets(1500), tmp_path / "log"), {"budget": 1000, "seed": 3}
+    victim = min(cluster._client.run(os.getpid).values())
+    with ThreadPoolExecutor(1) as pool:
+        run = pool.submit(cluster.ask, DESK, QUERY, folder, output=tmp_path / "out", **options)
+        while not (written := list(tmp_path.glob(".*/part-*"))) and not run.done():
+            time.sleep(0.005)
+        os.kill(victim, signal.SIGKILL)
+        run.result(timeout=120)
+    assert 0 < len(written) < len(os.listdir(tmp_path / "out"))
+    assert victim not in cluster._client.run(os.getpid).values()
+    assert_same(pd.read_parquet(tmp_path / "out"), pptpp.ask(DESK, QUERY, folder, **options))
