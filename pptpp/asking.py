@@ -117,12 +117,14 @@ def named_queries(query: Any) -> Mapping[str, Any] | None:
 
 
 def _effort(budget: Any, rtol: Any, atol: Any) -> Effort:
-    if not (isinstance(budget, Real) and 1 <= budget < 2**53 and budget == math.floor(budget)):
+    if not (isinstance(budget, Real) and 1 <= float(budget) < 2**53 and budget % 1 == 0):
         raise Error(f"The budget is a whole number of model calls, from 1 up, not {budget!r}.")
     for name, tolerance in (("rtol", rtol), ("atol", atol)):
-        if tolerance is not None and not (isinstance(tolerance, Real) and 0 < tolerance < math.inf):
+        if tolerance is not None and not (
+            isinstance(tolerance, Real) and 0 < float(tolerance) < math.inf
+        ):
             raise Error(f"{name} is a positive number, such as 0.01, not {tolerance!r}.")
-    return Effort(math.floor(budget), rtol, atol)
+    return Effort(int(float(budget)), rtol, atol)
 
 
 def _replies(

@@ -1,7 +1,7 @@
 """What an engine chooses from, and the ways to choose."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -119,6 +119,11 @@ class Children:
         which, _ = systematic(runs, chance[:, None], self.offsets("thin"))
         kept, chance = kept.take(which), chance[which]
         return Kept(kept.row, kept.mark, kept.weight / chance, kept.chance * chance)
+
+    def by_case(self) -> "Children":
+        """These children with each case as one run."""
+        each = Groups(torch.arange(self.cases.count, device=self.weight.device), self.cases.count)
+        return replace(self, runs=self.cases, run_cases=each, streams=self.streams.at("case"))
 
     def merge(self, parts: Sequence[Kept]) -> Kept:
         """Several selections as one."""

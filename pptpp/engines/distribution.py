@@ -143,5 +143,9 @@ class Distribution(Run):
 
     def _answer(self, what: str, found: Estimate, unit: str | None) -> Answer:
         run = {each.name: getattr(self, each.name) for each in fields(Run)}
-        own = {"query": f"{self.query}: {what}", "unit": unit, "notes": self.notes + found.notes}
+        own: dict[str, Any] = {
+            "query": f"{self.query}: {what}",
+            "unit": unit,
+            "notes": self.notes + found.notes,
+        }
         return Answer(**run | vars(found) | own)

@@ -11,7 +11,7 @@ from pptpp.engines.unevenness import effective_count, unevenness
 from pptpp.query import Compiled
 
 # With fewer effective hits than this, the spread between paths says little about those not seen.
-FEW_HITS = 8
+_FEW_HITS = 8
 # Models compute in float32, so a sampled value is never known better than this.
 _ROUNDING = 3e-7
 _UNIT_RANGE = (0.0, 1.0)
@@ -37,7 +37,7 @@ def estimate(query: Compiled, evidence: Evidence, *, warn: bool = True) -> Estim
     finite = mean(evidence, query.bounds)
     if evidence.raw[NEVER] > 0:
         return _infinite(evidence, query.bounds)
-    if warn and evidence.sampled:
+    if warn and evidence.sampled and finite.stderr > 0.01 * abs(finite.value):
         return replace(finite, notes=finite.notes + unevenness(query, evidence))
     return finite
 
@@ -79,16 +79,14 @@ def mean(evidence: Evidence, bounds: tuple[float, float] = _UNIT_RANGE) -> Estim
     least = _ROUNDING * abs(value)
     stderr, below, above = max(stderr, least), max(below, 2 * least), max(above, 2 * least)
 
-    # A path of a kind that no sample showed could weigh about this much.
     low, high = bounds
     reach = high - low if math.isfinite(high - low) else max(1.0, abs(value))
-    unseen = float(evidence.unsure / evidence.size / weight) * reach
-    gains, notes = evidence.gains, ()
-    rare_above = math.isfinite(low) and _few(gains[:, SUM] - low * gains[:, GIVEN], gains, low)
-    rare_below = math.isfinite(high) and _few(high * gains[:, GIVEN] - gains[:, SUM], gains, high)
-    if (rare_above or rare_below or stderr == 0) and unseen > stderr / 2:
-        stderr = max(stderr, unseen)
-        above, below = max(above, 3.7 * unseen * rare_above), max(below, 3.7 * unseen * rare_below)
+    up, down = (_unseen(evidence, bound, reach) / float(weight) for bound in bounds)
+    if stderr == 0 and up == down == 0:
+        up = down = reach / evidence.size
+    notes: tuple[str, ...] = ()
+    if max(up, down) > stderr / 2:
+        stderr, above, below = max(stderr, up, down), max(above, 3.7 * up), max(below, 3.7 * down)
         notes = ("Few paths, or none, showed the rarer outcome, so the error bar is a rough one.",)
     if undecided:
         # The open paths may end anywhere, and so may those that their own error leaves in doubt.
@@ -99,9 +97,20 @@ def mean(evidence: Evidence, bounds: tuple[float, float] = _UNIT_RANGE) -> Estim
     return Estimate(value, stderr, interval, lower, upper, undecided, notes)
 
 
-def _few(hits: np.ndarray, gains: np.ndarray, bound: float) -> bool:
-    real = hits > 1e-12 * abs(bound) * gains[:, GIVEN]
-    return effective_count(hits[real]) < FEW_HITS
+def _unseen(evidence: Evidence, bound: float, reach: float) -> float:
+    """What one unseen path could add, if too few paths ended away from `bound` to tell; else 0."""
+    if not math.isfinite(bound):
+        return 0.0
+    given = evidence.gains[:, GIVEN]
+    hits = np.abs(evidence.gains[:, SUM] - bound * given)
+    hits = hits[hits > 1e-12 * abs(bound) * given]
+    count, path = effective_count(hits), evidence.unsure / evidence.size * reach
+    if evidence.steered and len(hits):
+        # Steering evens out what paths can add, so an unseen one is much like the largest seen.
+        return float(min(path, hits.max()) * (count < _FEW_HITS / 2))
+    # A proposal that forces a rare outcome yields many light hits, and misses the heavy ones.
+    forced = hits.sum() < 0.01 * path and count < min(0.07 * len(hits), 100)
+    return path * (count < _FEW_HITS or forced)
 
 
 def _certain_bounds(evidence: Evidence, bounds: tuple[float, float]) -> tuple[float, float]:

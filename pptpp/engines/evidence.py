@@ -27,7 +27,8 @@ class Evidence:
     `units` [units, 4] are the sampled parts of `total`. They are independent, and alike within a
     `stratum`; one that is alone in its stratum counts as all error. `gains` [paths, 4] are what
     single sampled paths added to `raw`. `sure` is the part of `raw` that no sampling touched, and
-    `unsure` the probability that it leaves over. About `size` paths were sampled.
+    `unsure` the probability that it leaves over. About `size` paths were sampled, perhaps
+    `steered` towards the outcome.
     """
 
     total: np.ndarray
@@ -39,6 +40,7 @@ class Evidence:
     unsure: float
     size: float
     leaves: Leaves | None
+    steered: bool = False
 
     @staticmethod
     def settled(given: bool, value: float) -> "Evidence":
@@ -116,4 +118,5 @@ def pool(rounds: Sequence[Evidence], weights: Sequence[float]) -> Evidence:
         unsure=float(mean("unsure")),
         size=sum(each.size for each in rounds),
         leaves=leaves,
+        steered=surest.steered,
     )

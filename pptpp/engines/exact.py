@@ -42,7 +42,7 @@ def enumeration_calls(graph: Graph) -> float:
     if not graph.complete or math.isinf(graph.horizon[graph.start]):
         return math.inf
     marks = np.bincount(graph.mark_class, minlength=graph.next.shape[1]).astype(float)
-    paths = np.zeros(graph.size)
+    paths: np.ndarray = np.zeros(graph.size)
     paths[graph.start] = 1.0
     calls = 0.0
     while (nodes := np.flatnonzero((paths > 0) & ~graph.decided[: graph.size])).size:

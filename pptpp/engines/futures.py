@@ -91,7 +91,7 @@ def _strides(
 
 
 def _particles(model: Model, sites: Sites, present: Present, rows: int) -> tuple[State, float]:
-    """`rows` equally likely states now, and the log-likelihood of all that is known, if needed."""
+    """`rows` equally likely states now, and the log-likelihood of all that is known."""
     device, log_evidence = model.device, 0.0
     pool = max(rows, 1024 * present.informative) if sites.latent else 1
     case = torch.zeros(pool, dtype=torch.long, device=device)

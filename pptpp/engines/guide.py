@@ -71,9 +71,8 @@ def prepared_map(
     prepared = Prepared.of(model)
     if prepared is None:
         return None
-    surrogate = prepared.surrogate.commonest(
-        _state_limit(queries, trackers, prepared.alphabet, budget)
-    )
+    limit = _state_limit(queries, trackers, prepared.alphabet, budget)
+    surrogate, _ = prepared.surrogate.best(prepared.worth, limit)
     return prepared.alphabet, _chart(queries, trackers, prepared.alphabet, surrogate, prepared)
 
 
@@ -95,7 +94,7 @@ class Guide:
                 group = task.classes[1].clamp(max=MAX_GROUPS - 1)
             self.alphabet = Alphabet.of(group, torch.ones_like(group).double())
             self.limit = min(
-                _state_limit(task.queries, task.trackers, self.alphabet, budget) // 32, 512
+                _state_limit(task.queries, task.trackers, self.alphabet, budget) // 8, 512
             )
         histories = task.present.histories
         self.first_code = self.alphabet.start(len(task.present))

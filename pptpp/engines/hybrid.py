@@ -24,8 +24,7 @@ class Hybrid(Engine):
     _paces = True
 
     def select(self, children: Children) -> Kept:
-        runs = children.runs
-        width = torch.where(children.width > 1, children.width.floor(), children.width)
+        runs, width = children.runs, children.width
         searched = children.weight * children.whole[:, None]
         drawn = children.draw(children.weight - searched)
         # A sampled path needs one place whatever its weight, so it enters as a single child.
@@ -37,7 +36,7 @@ class Hybrid(Engine):
         room = width - runs.sum(((searched > level).sum(1)).double())
         fallen_mass = runs.sum(fallen.sum(1))
         open_mass = fallen_mass + runs.sum((children.weight - searched).sum(1))
-        fair = (room * fallen_mass / open_mass.clamp(min=1e-300)).floor()
+        fair = (room * fallen_mass / open_mass.clamp(min=1e-300) + 1e-6).floor()
         # Two draws are the fewest that show their own spread.
         count = fair.maximum(room.floor().clamp(1, 2)) * (fallen_mass > 0)
         fresh = _draw_independently(children, fallen, fallen_mass, count.long())

@@ -78,21 +78,21 @@ class Ledger:
             self.unit_step.append(torch.full_like(case[fresh], len(self.pages)))
         self._turn(case, unit, kept.row, kept.chance, page.whole[kept.row] & ~sampled)
 
-    def close(self, sizes: list[float], by_path: bool) -> list[list[Evidence]]:
+    def close(self, sizes: list[float], *, by_path: bool, steered: bool) -> list[list[Evidence]]:
         """The evidence [case][query]. With `by_path`, each unit is a single path."""
         case, unit, whole, gain, steer = (
             torch.cat([getattr(page, name) for page in self.pages])
             for name in ("case", "unit", "whole", "gain", "steer")
         )
         sure = whole & self.certain
-        steered = gain + torch.nn.functional.pad(steer, (0, 2))
+        corrected = gain + torch.nn.functional.pad(steer, (0, 2))
         total, raw, certain = (
             _sum_by(case, part, self.cases).cpu().numpy()
-            for part in (steered, gain, gain * sure[:, None, None])
+            for part in (corrected, gain, gain * sure[:, None, None])
         )
         certain[..., -1] = 0
         unit_case, stratum = torch.cat(self.unit_case), torch.cat(self.unit_step)
-        units = _sum_by(unit + 1, steered, len(unit_case) + 1)[1:]
+        units = _sum_by(unit + 1, corrected, len(unit_case) + 1)[1:]
         place = torch.cat([unit.new_full((1,), -1), self._places(unit_case)])
         gains = (
             self._by_case(unit_case, units) if by_path else self._by_case(case[~sure], gain[~sure])
@@ -115,6 +115,7 @@ class Ledger:
                     unsure=unsure[case][query],
                     size=sizes[case],
                     leaves=leaves[query][case],
+                    steered=steered,
                 )
                 for query in range(self.queries)
             ]

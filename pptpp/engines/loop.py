@@ -153,9 +153,11 @@ class Round:
         score = fork.weight
         if self.guide:
             score, expected = self.guide.appraise(fork, runs)
-        by_run = width[run_cases.index] * run_cases.share(runs.sum(fork.open_mass.amax(1)))
-        if not engine._unbiased:
-            by_run = (width / run_cases.sizes.clamp(min=1))[run_cases.index]
+        by_run = (width / run_cases.sizes.clamp(min=1))[run_cases.index]
+        if engine._unbiased:
+            by_run = width[run_cases.index] * run_cases.share(runs.sum(fork.open_mass.amax(1)))
+            # A whole number of picks keeps a run's total weight steady.
+            by_run = torch.where(by_run > 1, (by_run + 1e-6).floor(), by_run)
         stopped = width <= 0
         weight = fork.weight
         if stopped[cases.index].any():
@@ -167,10 +169,13 @@ class Round:
             raise Error(f"{type(engine).__name__}.select must return children.draw() or .sample().")
         if not engine._paces:
             kept = children.thin(kept, by_run)
-        case = cases.index[kept.row]
-        stopped |= Groups(case, cases.count).sizes > self.schedule.limit - self.spent
+        left = self.schedule.limit - self.spent
+        if engine._unbiased:
+            kept = children.by_case().thin(kept, left.clamp(min=1))
+        else:
+            stopped |= Groups(cases.index[kept.row], cases.count).sizes > left
         if stopped.any():
-            kept = kept.take(~stopped[case])
+            kept = kept.take(~stopped[cases.index[kept.row]])
 
         self._enter_leftovers(cases, fork, kept, stopped)
         if self.guide:
@@ -191,13 +196,7 @@ class Round:
         self.rows.append(cases.sizes)
         self.masses.append(torch.stack([cases.sum(fork.open_mass), yes, no], -1))
         horizon = cases.max(self.task.horizon(fork.cursors)) - 1
-        width = self.schedule.width(step + 1, self.spent, self.masses[-1], horizon)
-        if self.engine._paces and self.engine._unbiased:
-            # Each run rounds its own share, perhaps upwards; one run alone gets a whole number.
-            runs = self.roots.run_cases.sizes
-            spare = self.schedule.limit - self.spent - (runs - 1).minimum(cases.sizes)
-            width = width.minimum(spare.maximum(width / 2))
-        return torch.where(width > 1, width.floor(), width) if self.engine._unbiased else width
+        return self.schedule.width(step + 1, self.spent, self.masses[-1], horizon)
 
     def _enter_leftovers(self, cases: Groups, fork: Fork, kept: Kept, stopped: Tensor) -> None:
         """Account for the children that were not kept whole."""

@@ -24,19 +24,23 @@ class Prepared:
 
     alphabet: Alphabet
     surrogate: Surrogate
+    worth: Tensor
     gaps: Tensor
 
     def tensors(self) -> dict[str, Tensor]:
         own = {"group": self.alphabet.group, "share": self.alphabet.share, "gaps": self.gaps}
-        return {name: part.cpu() for name, part in (own | vars(self.surrogate)).items()}
+        own |= {each.name: getattr(self.surrogate, each.name) for each in fields(Surrogate)}
+        return {name: part.cpu() for name, part in (own | {"worth": self.worth}).items()}
 
     @staticmethod
     def of(model: Model) -> "Prepared | None":
-        if not model.prepared:
+        if "worth" not in model.prepared:
             return None
         parts = {name: part.to(model.device) for name, part in model.prepared.items()}
         surrogate = Surrogate(*(parts[each.name] for each in fields(Surrogate)))
-        return Prepared(Alphabet.of(parts["group"], parts["share"]), surrogate, parts["gaps"])
+        return Prepared(
+            Alphabet.of(parts["group"], parts["share"]), surrogate, parts["worth"], parts["gaps"]
+        )
 
     def hazard(self, surrogate: Surrogate, durations: Tensor) -> Tensor:
         """[states, timers]: a chance a step of firing that gives each timer its mean life."""
@@ -86,9 +90,11 @@ def _distil(model: Model, sites: Sites, budget: int, seed: int) -> Prepared:
             break
     assert alphabet is not None
     code = torch.cat(codes)
-    limit = 1024 if sites.random else 32_768
-    surrogate = Surrogate.learn(code * 0, code, torch.cat(predictions), 1, alphabet.base, limit)
-    return Prepared(alphabet, surrogate.commonest(limit), _quantiles(torch.cat(gaps), alphabet))
+    limit, base = 1024 if sites.random else 16_384, alphabet.base
+    found = Surrogate.learn(code * 0, code, torch.cat(predictions), 1, base, 8 * limit)
+    return Prepared(
+        alphabet, *found.best(found.worth(base), limit), _quantiles(torch.cat(gaps), alphabet)
+    )
 
 
 def _alphabet(first: Stride) -> Alphabet:

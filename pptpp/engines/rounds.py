@@ -87,6 +87,7 @@ class _Rounds:
         self.limit = torch.full_like(self.horizon, self.effort.budget)
         self.steers = self.engine._steers and any(map(can_look_ahead, task.queries))
         self.guide = Guide(task, self.effort.budget, solver.shared) if self.steers else None
+        self.guided = self.steers and all(map(predicts_value, task.queries))
         self.numbers = count()
         self.most_rows = max(16, min(2**16, 2**24 // len(task.model.marks)))
         self.most_rows *= 16 if self.limit.is_cuda else 1
@@ -151,12 +152,11 @@ class _Rounds:
 
     def _round(self, schedule: Schedule) -> Round:
         task, engine, size = self.task, self.engine, schedule.size
-        guided = self.steers and all(map(predicts_value, task.queries))
-        runs, rows = engine._layout(size.clamp(min=1), task.sites, guided)
+        runs, rows = engine._layout(size.clamp(min=1), task.sites, self.guided)
         streams = task.present.streams.at(next(self.numbers))
         drawn = task.sites.random or not engine._restricts
         roots = plant(task, runs * (size > 0), rows, streams, drawn=drawn)
-        nested = guided and not drawn
+        nested = self.guided and not drawn
         ledger = Ledger(
             roots.cases, roots.unit, len(task.queries), certain=not drawn, nested=nested
         )
@@ -169,7 +169,9 @@ class _Rounds:
     def _enter(self, done: Round) -> Tensor:
         """Add a round to the results, and return the further calls that each case could use."""
         sizes = done.schedule.size * (not isinstance(done.schedule, SearchSchedule))
-        evidence = done.ledger.close(sizes.tolist(), by_path=not self.engine._paces)
+        evidence = done.ledger.close(
+            sizes.tolist(), by_path=not self.engine._paces, steered=self.guided
+        )
         wanted = [0.0] * len(self.results)
         columns = (self.active, done.schedule.size, self.limit, done.log_evidence)
         for case, (active, size, left, log_evidence) in enumerate(

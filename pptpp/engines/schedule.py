@@ -109,7 +109,9 @@ class Schedule:
             fewest = (8 * self.size.double().sqrt() * need).minimum(self.size).clamp(max=_FEWEST)
         affordable = (self.allowance - spent).clamp(min=0) / steps_left
         width = affordable.minimum(generosity * self.size * need).maximum(fewest)
-        return width.minimum(self.limit - spent).clamp(max=self.most_rows)
+        left = self.limit - spent
+        out_of_calls = left < fewest.minimum(horizon)
+        return width.minimum(left).clamp(max=self.most_rows).masked_fill(out_of_calls, 0)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,9 @@ The contexts form a finite automaton, so a dynamic programme can look ahead with
 steers an engine: a poor surrogate costs accuracy, and never adds bias.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import cached_property
+from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -12,9 +14,9 @@ from torch import Tensor
 # Marks beyond this many share a group. With `MAX_ORDER`, a context's code fits in an int64.
 MAX_GROUPS = 128
 MAX_ORDER = 7
-# A context is shrunk towards its shorter one by this many observations. Each observation is a
-# whole distribution, so one is already worth much.
-_SHRINK = 0.5
+# A context seen once is pulled towards its shorter one by this many observations. Each observation
+# is a whole distribution, so one is already worth much.
+_LONE_PULL = 0.25
 
 
 @dataclass(frozen=True)
@@ -71,65 +73,92 @@ class Surrogate:
     def learn(
         owner: Tensor, code: Tensor, predictions: Tensor, owners: int, base: int, limit: int
     ) -> "Surrogate":
-        """Average the observations over contexts, keeping up to about `limit` for each owner."""
+        """Average the observations over each context that has 1/`limit` of its owner's or more."""
         seen = torch.bincount(owner, minlength=owners)
         roots = torch.arange(owners, device=owner.device)
-        mean = predictions.new_zeros(owners, predictions.shape[1]).index_add_(0, owner, predictions)
-        mean = mean / seen.clamp(min=1)[:, None]
-        levels = [(roots, roots * 0, roots * 0, roots, seen, mean)]
         rows, state, before = torch.arange(len(code), device=owner.device), owner, 0
+        mean = _sums(state, predictions, rows, owners)[0] / seen.clamp(min=1)[:, None]
+        levels = [(roots, roots * 0, roots * 0, roots, seen, mean.float())]
         for depth in range(1, MAX_ORDER + 1):
-            digit = code[rows] // base ** (depth - 1) % base
-            keys, state, count = (state * base + digit).unique(
-                return_inverse=True, return_counts=True
-            )
-            parent, digit = keys // base, keys % base
-            its_owner, its_code, *_, its_mean = (part[parent] for part in levels[-1])
-            kept = (digit > 0) & (count * limit >= seen[its_owner])
+            keys = state * base + code[rows] // base ** (depth - 1) % base
+            keys, state, count = keys.unique(return_inverse=True, return_counts=True)
+            kept = (keys % base > 0) & (count * limit >= seen[levels[-1][0][keys // base]])
             if not kept.any():
                 break
             rows, state = rows[kept[state]], (kept.cumsum(0) - 1)[state[kept[state]]]
-            total = (_SHRINK * its_mean[kept]).index_add_(0, state, predictions[rows])
-            longer = (its_code + digit * base ** (depth - 1))[kept]
-            mean = total / (count[kept, None] + _SHRINK)
-            depths = torch.full_like(longer, depth)
-            levels.append(
-                (its_owner[kept], longer, depths, parent[kept] + before, count[kept], mean)
-            )
+            parent, digit, count = keys[kept] // base, keys[kept] % base, count[kept]
+            its_owner, its_code, *_, its_mean = (part[parent] for part in levels[-1])
+            mean = _shrunk(*_sums(state, predictions, rows, len(count)), count, its_mean)
+            longer = its_code + digit * base ** (depth - 1)
+            levels.append((its_owner, longer, digit * 0 + depth, parent + before, count, mean))
             before += len(levels[-2][0])
         return Surrogate(*(torch.cat(parts) for parts in zip(*levels, strict=True)))
 
-    def commonest(self, limit: int) -> "Surrogate":
-        """One owner's `limit` most observed contexts."""
-        if len(self.count) <= limit:
-            return self
-        # A parent is at least as common as its child and comes first, so it is kept too.
-        kept = self.count.argsort(descending=True, stable=True)[: max(limit, 1)].sort().values
-        parent = torch.searchsorted(kept, self.parent[kept])
-        owner, code, depth, count = (
-            part[kept] for part in (self.owner, self.code, self.depth, self.count)
-        )
-        return Surrogate(owner, code, depth, parent, count, self.predictions[kept])
+    def worth(self, base: int) -> Tensor:
+        """How much each state adds to its parent, or the most that any state does that needs it."""
+        roots = self.predictions.sqrt()
+        worth = self.count * (roots - roots[self.parent]).square().sum(1)
+        prefix = self._prefixes(base).clamp(min=0)
+        for level in reversed(self._levels[1:]):
+            for needed in (self.parent, prefix):
+                worth.scatter_reduce_(0, needed[level], worth[level].clone(), "amax")
+        return worth
+
+    def best(self, worth: Tensor, limit: int) -> tuple["Surrogate", Tensor]:
+        """One owner's `limit` states of most `worth`, leaving out the worthless, and their worth."""
+        count = max(1, min(limit, int((worth > 1e-7).sum())))
+        # What a state needs is worth at least as much and comes before it, so it is kept too.
+        kept = worth.argsort(descending=True, stable=True)[:count].sort().values
+        owner, code, depth, parent, seen, mean = (getattr(self, f.name)[kept] for f in fields(self))
+        return Surrogate(owner, code, depth, torch.searchsorted(kept, parent), seen, mean), worth[
+            kept
+        ]
 
     def successors(self, base: int) -> Tensor:
         """[states, base]: the longest context that each digit leads to; digit 0 changes nothing."""
         states = torch.arange(len(self.code), device=self.code.device)
-        table = states[:, None].repeat(1, base)
-        # The context without its newest mark, or -1 if that is not a state.
-        prefix = self.owner.clone()
-        edges = torch.searchsorted(self.depth, states.new_tensor(range(MAX_ORDER + 3))).tolist()
-        keys = self.parent * base + self.code // base ** (self.depth - 1).clamp(min=0)
-        for depth in range(1, MAX_ORDER + 1):
-            level, shorter = (slice(edges[at], edges[at + 1]) for at in (depth, depth - 1))
-            if level.start == level.stop:
-                break
-            if depth > 1:
-                wanted = prefix[self.parent[level]] * base + keys[level] % base
-                found = torch.searchsorted(keys[shorter], wanted) + shorter.start
-                prefix[level] = torch.where(keys[found] == wanted, found, -1)
-                prefix[level].masked_fill_(found == shorter.stop, -1)
+        table, prefix = states[:, None].repeat(1, base), self._prefixes(base)
+        for level in self._levels[1:]:
             known = states[level][prefix[level] >= 0]
             table[prefix[known], self.code[known] % base] = known
             table[level] = table[self.parent[level]]
         table[:, 0] = states
         return table
+
+    @cached_property
+    def _levels(self) -> list[slice]:
+        edges = [0, *self.depth.bincount().cumsum(0).tolist()]
+        return [slice(*pair) for pair in pairwise(edges)]
+
+    def _prefixes(self, base: int) -> Tensor:
+        """The state of each context without its newest mark, or -1 if that is not a state."""
+        prefix = self.owner.clone()
+        keys = self.parent * base + self.code // base ** (self.depth - 1).clamp(min=0)
+        for shorter, level in pairwise(self._levels[1:]):
+            wanted = prefix[self.parent[level]] * base + keys[level] % base
+            found = torch.searchsorted(keys[shorter], wanted) + shorter.start
+            prefix[level] = torch.where((found < shorter.stop) & (keys[found] == wanted), found, -1)
+        return prefix
+
+
+def _sums(state: Tensor, predictions: Tensor, rows: Tensor, states: int) -> tuple[Tensor, Tensor]:
+    """By state, the sum of the `rows` of `predictions`, and the sum of their squares."""
+    total = predictions.new_zeros(states, predictions.shape[1], dtype=torch.float64)
+    squares = total.new_zeros(states)
+    for index, chunk in zip(state.split(2**14), rows.split(2**14), strict=True):
+        observed = predictions.index_select(0, chunk).double()
+        total.index_add_(0, index, observed)
+        squares.index_add_(0, index, observed.square_().sum(1))
+    return total, squares
+
+
+def _shrunk(total: Tensor, squares: Tensor, count: Tensor, parent: Tensor) -> Tensor:
+    """The mean, pulled towards the `parent`'s as far as its own observations disagree.
+
+    For a Markov model they agree, and the surrogate is then exact.
+    """
+    mean = total / count[:, None]
+    within = (squares - count * mean.square().sum(1)).clamp(min=0) / (count - 1).clamp(min=1)
+    between = (mean - parent).square().sum(1)
+    pull = torch.where(count > 1, (within / between.clamp(min=1e-30)).clamp(max=1), _LONE_PULL)
+    return ((total + pull[:, None] * parent) / (count + pull)[:, None]).float()

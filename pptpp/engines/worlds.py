@@ -8,7 +8,7 @@ from pptpp.protocol import Model, draw_priors, hold
 
 
 def learns_from_history(model: Model) -> bool:
-    """Priors learn from a history. A posterior does not, as it may have been fitted on that case."""
+    """Priors learn from a history. A posterior does not: it may have been fitted on that case."""
     return not model.posterior
 
 

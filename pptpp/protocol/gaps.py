@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import torch
 from pyro.distributions.torch_distribution import ExpandedDistribution, MaskedDistribution
 from torch import Tensor, distributions
+from torch.distributions import constraints
 
 from pptpp.errors import Error
 from pptpp.protocol.families import EXPONENTIAL, FAMILIES, LOGNORMAL, Family, bisect
@@ -104,7 +105,7 @@ class _Mixture:
             values = [value[..., 0] if isinstance(value, Tensor) else value for value in values]
         else:
             logits = self.logits.double() + log_low
-            if high is not None:
+            if isinstance(log_high, Tensor):
                 # The floor keeps a window that rounding has emptied from giving NaN.
                 inside = (-torch.expm1(log_high - log_low)).nan_to_num(0).clamp(min=1e-300)
                 logits = logits + inside.log()
@@ -133,9 +134,20 @@ class _Generic:
 
     def __init__(self, distribution: Any) -> None:
         self.distribution = distribution
-        support = getattr(distribution, "support", None)
+        try:
+            support = distribution.support
+        except NotImplementedError:
+            support = None
         self.lowest = getattr(support, "lower_bound", None)
         self.highest = getattr(support, "upper_bound", None)
+        signed = support is constraints.real or (
+            self.lowest is not None and (torch.as_tensor(self.lowest) < 0).any()
+        )
+        if signed and (distribution.cdf(torch.zeros(())) > 1e-6).any():
+            raise Error(
+                f'The distribution at the site "gap", {type(distribution).__name__}, can be '
+                "negative. Use one over positive numbers, such as LogNormal or Gamma."
+            )
 
     def log_survival(self, gap: Tensor) -> Tensor:
         inside = gap.clamp(1e-30, 1e30)

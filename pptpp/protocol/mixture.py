@@ -16,7 +16,7 @@ class LogNormalMixture(TorchDistribution):
     tensor(-53.2313)
     """
 
-    arg_constraints: ClassVar[dict[str, Any]] = {}  # type: ignore[misc]
+    arg_constraints: ClassVar[dict[str, Any]] = {}
     support = constraints.positive
 
     def __init__(self, logits: Tensor, loc: Tensor, scale: Tensor) -> None:

@@ -1,0 +1,125 @@
+"""Bias and error bars of each sampling engine on queries with known answers.
+
+    PPTPP_DATA=... python -m benchmarks.calibration [--seeds 100] [--budget 10000] [--jobs N]
+
+Each line is asked of a log that holds its history once for each seed. A case's random stream
+depends on its id, so those are independent runs.
+"""
+
+import argparse
+import os
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache, partial
+from multiprocessing import get_context
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy import stats
+
+import pptpp
+from tests.known import oracles
+
+ENGINES = ["naive", "importance", "hybrid", "tree", "tree, unprepared"]
+
+
+@cache
+def known(prepared):
+    torch.set_num_threads(1)
+    models, lines = oracles(Path(os.environ["PPTPP_DATA"]).resolve())
+    if prepared:
+        for model in models.values():
+            pptpp.prepare(model, budget=100_000)
+    return models, lines
+
+
+def repeated(line, times):
+    timed = line["model"] != "chain"
+    marks = ["abcde".index(event[-1]) for event in line["history"]] * times
+    clock = [event[0] for event in line["history"]] * times if timed else None
+    lengths = [len(line["history"])] * times
+    return pptpp.Log.from_arrays(lengths, marks, list("abcde"), clock, opens_with_event=False)
+
+
+def measure(job, seeds, budget):
+    engine, number = job
+    models, lines = known(prepared=engine == "tree")
+    line = lines[number]
+    table = pptpp.ask(
+        models[line["model"]],
+        line["query"],
+        repeated(line, seeds),
+        now=line.get("now"),
+        scope=line.get("scope"),
+        engine=engine.split(",")[0],
+        budget=budget,
+        seed=number,
+    )
+    assert table["error"].isna().all(), table["error"].dropna().iloc[0]
+    truth, spread = line["value"], table["value"].std()
+    # The truth has an error of its own, and the models round their tables to float32.
+    doubt = np.hypot(line["stderr"], 1e-6 * truth)
+    value = table["value"]
+    low, high = (
+        np.hypot(table[end] - value, 1.96 * doubt) for end in ("interval_low", "interval_high")
+    )
+    # Hits are enough to tell where the runs spread evenly, and by more than rounding.
+    telling = 1e-5 * truth < spread < 0.25 * truth and not table["notes"].str.len().any()
+    width = (table["interval_high"] - table["interval_low"]).median()
+    return {
+        "engine": engine,
+        "line": f"{line['model']} {len(line['history'])} {line['query']}",
+        "rare": line["group"] == "rare",
+        "z": (value.mean() - truth) / np.hypot(spread / seeds**0.5, doubt)
+        if spread < 0.5 * truth and value.min() > 0
+        else np.nan,
+        "coverage": ((value - low <= truth) & (truth <= value + high)).mean(),
+        "width": width / (2 * 1.96 * spread) if telling else np.nan,
+        "relative error": np.sqrt(((value / truth - 1) ** 2).mean()),
+        "worst error": (value / truth - 1).abs().max(),
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, default=100)
+    parser.add_argument("--budget", type=int, default=10_000)
+    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--engines", nargs="+", default=ENGINES)
+    parser.add_argument("--only", default="", help="only lines whose model or group has this name")
+    parser.add_argument("--csv", help="write every line's figures here")
+    args = parser.parse_args()
+    lines = known(False)[1]
+    chosen = [
+        at for at, line in enumerate(lines) if args.only in ("", line["model"], line["group"])
+    ]
+    jobs = [(engine, at) for engine in args.engines for at in chosen]
+    with ProcessPoolExecutor(args.jobs, get_context("spawn")) as pool:
+        work = partial(measure, seeds=args.seeds, budget=args.budget)
+        table = pd.DataFrame(pool.map(work, jobs))
+    if args.csv:
+        table.to_csv(args.csv, index=False)
+    by_engine = table.assign(size=table["z"].abs()).groupby("engine", sort=False)
+    summary = {
+        "lines with z": by_engine["z"].count(),
+        "rms z": by_engine["z"].agg(lambda z: np.sqrt((z**2).mean())),
+        "largest |z|": by_engine["size"].max(),
+        "coverage": by_engine["coverage"].mean(),
+        "worst line": by_engine["coverage"].min(),
+        "median width": by_engine["width"].median(),
+        "lines over 1.5": by_engine["width"].agg(
+            lambda width: f"{(width > 1.5).sum()}/{width.count()}"
+        ),
+        "widest": by_engine["width"].max(),
+    }
+    print(pd.DataFrame(summary).round(3).to_string())
+    chance = stats.t.isf(0.025 / table["z"].count(), args.seeds - 1)
+    print(f"By chance, the largest of all these |z| stays below {chance:.2f} in 95% of studies.")
+    flagged = (table["z"].abs() > 3.3) | (table["coverage"] < 0.87) | (table["width"] > 1.5)
+    flagged |= table["rare"] & (args.only == "rare")
+    print(table[flagged].drop(columns="rare").to_string(index=False, float_format="{:.3g}".format))
+
+
+if __name__ == "__main__":
+    main()
