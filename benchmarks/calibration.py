@@ -19,6 +19,7 @@ import torch
 from scipy import stats
 
 import pptpp
+from benchmarks.subjects import repeated
 from tests.known import oracles
 
 ENGINES = ["naive", "importance", "hybrid", "tree", "tree, unprepared"]
@@ -34,14 +35,6 @@ def known(prepared):
     return models, lines
 
 
-def repeated(line, times):
-    timed = line["model"] != "chain"
-    marks = ["abcde".index(event[-1]) for event in line["history"]] * times
-    clock = [event[0] for event in line["history"]] * times if timed else None
-    lengths = [len(line["history"])] * times
-    return pptpp.Log.from_arrays(lengths, marks, list("abcde"), clock, opens_with_event=False)
-
-
 def measure(job, seeds, budget):
     engine, number = job
     models, lines = known(prepared=engine == "tree")
@@ -49,7 +42,7 @@ def measure(job, seeds, budget):
     table = pptpp.ask(
         models[line["model"]],
         line["query"],
-        repeated(line, seeds),
+        repeated(line["history"], seeds),
         now=line.get("now"),
         scope=line.get("scope"),
         engine=engine.split(",")[0],

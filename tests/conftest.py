@@ -3,6 +3,9 @@ from pathlib import Path
 
 import pytest
 
+# The models here are small, and workers that each take every core slow one another down.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 
 @pytest.fixture(scope="session")
 def data():

@@ -1,0 +1,202 @@
+"""The study of Boyd et al. (2022) on LSTMs without time, with the tree engine added.
+
+    PPTPP_DATA=... python -m benchmarks.study [--jobs N] [--device cuda] [--settings NAME ...]
+
+Engines run on one thread each. The truth, which --device works out, is exact where that fits and
+else a long importance run; its own variance is taken off the squared errors. The mark asked about
+is the one that really came. It resumes from benchmarks/runs/.
+"""
+
+import argparse
+import copy
+import json
+import time
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from functools import cache
+from multiprocessing import get_context
+
+import numpy as np
+import pandas as pd
+import torch
+
+import pptpp
+from benchmarks.subjects import RUNS, model_of, repeated, samples
+from pptpp.models import tempered
+
+DATA = ["shakespeare", "mooc", "reddit"]
+ENGINES = ["naive", "importance", "beam", "hybrid", "auto, unprepared", "auto"]
+HEADLINE = "τ(a) = 8"
+
+
+@dataclass(frozen=True)
+class Setting:
+    template: str
+    horizon: int = 8
+    budget: int = 5600
+    temperature: float = 1.0
+
+    def query(self, sample):
+        a = sample.marks[self.horizon - 1]
+        b = next((mark for mark in sample.marks + sample.history if mark != a), None)
+        b = b or ("0" if a != "0" else "1")
+        count = sample.marks[: self.horizon].count(a)
+        return self.template.format(a=json.dumps(a), b=json.dumps(b), k=self.horizon, n=count)
+
+
+HIT = "τ({a}) = {k}"
+SETTINGS = {
+    HEADLINE: Setting(HIT),
+    **{f"τ(a) = {k}": Setting(HIT, horizon=k) for k in (3, 5, 11, 20)},
+    "X[8] = a": Setting("X[{k}] = {a}"),
+    "τ(a) < τ(b)": Setting("τ({a}) < τ({b}) and τ({a}) <= 30"),
+    "N(a, 8) = n": Setting("N({a}, {k}) = {n}"),
+    **{f"{calls:,} calls": Setting(HIT, budget=calls) for calls in (700, 22_400)},
+    **{f"temperature {heat}": Setting(HIT, temperature=heat) for heat in (0.5, 2.0)},
+}
+
+
+class Entropy(pptpp.Engine):
+    """Importance sampling that adds up the entropy of its proposal."""
+
+    total = 0.0
+
+    def select(self, children):
+        live = children.weight[children.weight.sum(1) > 0]
+        if len(live):
+            self.total += float(torch.special.entr(live / live.sum(1, keepdim=True)).sum(1).mean())
+        return children.draw()
+
+
+@cache
+def variant(name, temperature, prepared, device="cpu"):
+    model = model_of(name, device)
+    if temperature != 1:
+        model = tempered(model, temperature)
+        return pptpp.prepare(model, budget=200_000) if prepared else model
+    if not prepared:
+        model = copy.copy(model)
+        model.prepared = {}
+    return model
+
+
+def truths(name, label, histories, calls, device):
+    setting = SETTINGS[label]
+    model, rows = variant(name, setting.temperature, False, device), []
+    for number, sample in enumerate(samples(name, histories)):
+        asked = (model, setting.query(sample), sample.history)
+        engine, entropy = "exact" if setting.horizon <= 4 else "importance", Entropy()
+        budget = calls * (4 if label == HEADLINE else 1)
+        truth = pptpp.ask(*asked, engine=engine, budget=budget, seed=10**6 + number)
+        if label == HEADLINE:
+            pptpp.ask(*asked, engine=entropy, budget=2000, seed=0)
+        rows.append({"truth": truth.value, "doubt": truth.stderr, "entropy": entropy.total})
+    return pd.DataFrame(rows).assign(data=name, setting=label, history=range(histories))
+
+
+def estimates(name, label, engine, histories, seeds):
+    torch.set_num_threads(1)
+    setting, tables = SETTINGS[label], []
+    model = variant(name, setting.temperature, engine == "auto")
+    for number, sample in enumerate(samples(name, histories)):
+        query = setting.query(sample)
+        options = {"engine": engine.split(",")[0], "budget": setting.budget, "seed": number}
+        log = repeated(sample.history, 1 if engine == "beam" else seeds)
+        table = pptpp.ask(model, query, log, **options)
+        if label == HEADLINE:
+            began = time.perf_counter()
+            pptpp.ask(model, query, sample.history, **options)
+            table["seconds"] = time.perf_counter() - began
+        tables.append(table.assign(data=name, setting=label, engine=engine, history=number))
+    return pd.concat(tables).drop(columns=["query", "now", "notes", "error"])
+
+
+def cached(function, *arguments):
+    parts = [str(part) for part in (function.__name__, *arguments) if part not in ("cpu", "cuda")]
+    path = RUNS / "study" / ("-".join(parts).encode().hex()[:200] + ".csv")
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        function(*arguments).to_csv(path, index=False)
+    return pd.read_csv(path)
+
+
+def report(table):
+    relative = table["value"] / table["truth"] - 1
+    slack = 1.96 * table["doubt"]
+    below, above = (
+        np.hypot(table[end] - table["value"], slack) for end in ("interval_low", "interval_high")
+    )
+    error = table["truth"] - table["value"]
+    table = table.assign(
+        absolute=relative.abs(),
+        squared=relative**2 - (table["doubt"] / table["truth"]) ** 2,
+        covered=((-below <= error * (1 + 1e-9)) & (error <= above)) | (relative.abs() < 1e-5),
+        width=(table["interval_high"] - table["interval_low"]) / (2 * 1.96),
+    )
+
+    def show(title, figures, digits="{:.3g}"):
+        figures = figures.unstack("engine")
+        print(
+            f"\n{title}\n{figures[[e for e in ENGINES if e in figures]].to_string(float_format=digits.format)}"
+        )
+
+    keys = ["setting", "data", "engine"]
+    groups = table.groupby(keys, sort=False)
+    show("Median relative absolute error", groups["absolute"].median())
+    squared = groups["squared"].mean()
+    show("Mean squared relative error", squared)
+    base = squared.xs("importance", level="engine").reindex(squared.index.droplevel("engine"))
+    gain = base.to_numpy() / squared.where(squared > 1e-12)
+    show("Times lower than importance's (NaN: exact, or below what the truth can show)", gain)
+    runs = table[table["engine"] != "beam"].groupby([*keys, "history"], sort=False)
+    spread = (runs["value"].std() / runs["truth"].first()) ** 2
+    variance = spread.groupby(keys, sort=False).mean()
+    base = variance.xs("importance", level="engine").reindex(variance.index.droplevel("engine"))
+    show(
+        "The same from the variance between seeds",
+        base.to_numpy() / variance.where(variance > 1e-12),
+    )
+    show("Coverage of 95% intervals", groups["covered"].mean())
+    width = (runs["width"].median() / runs["value"].std()).where(spread > 1e-12)
+    show("Median width over what it need be", width.groupby(keys, sort=False).median())
+    if "seconds" not in table:
+        return
+    main = table[table["setting"] == HEADLINE]
+    seconds = main.groupby(keys, sort=False)["seconds"].median()
+    show("Seconds an answer", seconds)
+    cost = squared[seconds.index] * seconds
+    base = cost.xs("importance", level="engine").reindex(cost.index.droplevel("engine"))
+    show("Times lower than importance's, per second", base.to_numpy() / cost)
+    by_history = main.groupby([*keys, "history"], sort=False)[["absolute", "entropy"]].median()
+    ranks = by_history.groupby(keys, sort=False).apply(lambda own: own.corr("spearman").iloc[0, 1])
+    show("Rank correlation of the error with the restricted entropy", ranks)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", nargs="+", default=DATA)
+    parser.add_argument("--settings", nargs="+", default=list(SETTINGS), choices=SETTINGS)
+    parser.add_argument("--histories", type=int, default=24)
+    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--truth-calls", type=int, default=2_000_000, help="4× for the headline")
+    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--device", default="cpu")
+    args = parser.parse_args()
+    cells = [(name, label) for label in args.settings for name in args.data]
+    for name in args.data:
+        model_of(name, args.device)
+    with ProcessPoolExecutor(args.jobs, get_context("spawn")) as pool:
+        jobs = [
+            pool.submit(cached, estimates, *cell, engine, args.histories, args.seeds)
+            for cell in cells
+            for engine in ENGINES
+        ]
+        known = [
+            cached(truths, *cell, args.histories, args.truth_calls, args.device) for cell in cells
+        ]
+        found = pd.concat(job.result() for job in jobs)
+    report(found.merge(pd.concat(known), on=["data", "setting", "history"], suffixes=("_own", "")))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,106 @@
+"""`ask`, `simulate` and `demo`, as typed."""
+
+import json
+import re
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+import pptpp
+from pptpp.cli import main
+
+DESK = "pptpp.models.helpdesk:Helpdesk"
+TICKETS = """Ticket;Activity;Timestamp
+=cmd;open;2025-03-01 09:00
+=cmd;reply;2025-03-01 10:00
+NA;open;2025-03-01 11:30
+NA;escalate;2025-03-01 11:45
+7;opne;2025-03-01 09:00
+8;open;2025-03-01 08:00
+8;close;2025-03-01 12:00
+"""
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "tickets.csv").write_text(TICKETS)
+
+    def run(*arguments, status=0):
+        assert main(arguments) == status
+        printed = capsys.readouterr()
+        return printed.err if status else printed.out
+
+    return run
+
+
+def test_json_holds_the_fields_of_the_answer(run):
+    fields = json.loads(
+        run("ask", DESK, "τ(reply) = 2", "--json", "--budget", "500", "--seed", "3")
+    )
+    from pptpp.models.helpdesk import Helpdesk
+
+    answer = pptpp.ask(Helpdesk(), "τ(reply) = 2", budget=500, seed=3)
+    assert fields == json.loads(json.dumps(answer.to_dict()))
+    spread = json.loads(run("ask", DESK, "T(escalate)", "--json", "--budget", "500", "--seed", "3"))
+    assert spread["distribution"][-2]["value"] == "inf"
+
+
+def test_one_case_defaults_to_the_whole_logs_latest_time(run):
+    printed = run(
+        "ask", DESK, "T(close) <= 4h", "--log", "tickets.csv", "--case", "NA", "--budget", "500"
+    )
+    assert "from now = 2025-03-01 12:00:00" in printed
+
+
+def test_a_log_is_ranked_and_written_with_its_text_inert(run):
+    asked = ("ask", DESK, "T(close) <= 4h", "--log", "tickets.csv", "--sort", "--seed", "0")
+    run(*asked, "-o", "scores.csv")
+    table = pd.read_csv("scores.csv", keep_default_na=False)
+    assert table["case"].tolist() == ["'=cmd", "NA", "8", "7"]
+    assert "opne" in table["error"].iloc[-1]
+    assert "opne" in run(*asked)
+
+
+def test_simulated_cases_read_back(run):
+    run("simulate", DESK, "-n", "30", "--seed", "0", "-o", "cases.csv")
+    log = pptpp.read_log("cases.csv", closing="close")
+    assert len(log) == 30
+    assert log.closed.all()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["τ(escalte) < τ(close)"], 'Did you mean "escalate"'),
+        (["X[1]", "--case", "NA"], "--log"),
+        (["X[1]", "--log", "tickets.csv", "--case", "9"], 'no case "9"'),
+        (["X[1]", "--log", "tickets.csv", "--case", "7"], 'Case "7".*"opne"'),
+        (["X[1]", "--log", "tickets.csv", "--now", "2020-01-01"], "No case could be answered"),
+        (["X[1]", "--log", "tickets.csv", "--now", "soon"], "soon"),
+        (["X[1]", "-o", "scores.docx"], "format"),
+        (["X[1]", "--attribute", "priority"], "NAME=VALUE"),
+    ],
+)
+def test_errors_exit_2_with_their_cause(run, arguments, message):
+    assert re.search(message, run("ask", DESK, *arguments, status=2))
+
+
+def test_demo_lands_near_the_truth(run):
+    rows = re.findall(r"(\d\.\d+) ± \S+ +(\d\.\d+)", run("demo"))
+    assert len(rows) == 5
+    # The fit sees 4,000 cases, and 1,400 escalated ones; no outcome has a deviation above 1.1.
+    for (found, true), error in zip(rows, [0.008, 0.008, 0.018, 0.008, 0.011], strict=True):
+        assert abs(float(found) - float(true)) < 4 * error
+
+
+@pytest.mark.parametrize(
+    "arguments", [["--help"], ["explain", "τ(a) < τ(b)"], ["inspect", "tickets.csv"]]
+)
+def test_light_commands_never_import_torch(run, arguments):
+    command = [sys.executable, "-X", "importtime", "-m", "pptpp", *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, encoding="utf-8", check=True)
+    assert "pptpp.cli" in done.stderr
+    assert not re.search(r"\| +torch$", done.stderr, re.M)
