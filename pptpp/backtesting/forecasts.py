@@ -29,7 +29,7 @@ def forecast(
     cuts = cuts.assign(index=pd.Index(log.ids).get_indexer(cuts["case"]))
     found = []
     for part, cases in copies(log, cuts[cuts["index"] >= 0]):
-        past, now = _past(cases, part["age"].to_numpy())
+        past, now = pasts(cases, part["age"].to_numpy())
         table = ask(
             question.model, _queries(question), past, now=now, seed=question.seed, **options
         )
@@ -81,7 +81,7 @@ def _queries(question: Question) -> dict[str, str]:
     }
 
 
-def _past(cases: Log, age: np.ndarray) -> tuple[Log, pd.Series | None]:
+def pasts(cases: Log, age: np.ndarray) -> tuple[Log, pd.Series | None]:
     """The cases without their futures, and each one's `now`."""
     if cases.time is None:
         return replace(numbered(cases).cut(age), time=None, watched=0 * age), None

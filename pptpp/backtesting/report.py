@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import html
 import math
-import textwrap
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from pptpp import drawing
 from pptpp.backtesting.scores import mean
-from pptpp.learning.calibration import BINS, unit_square
+from pptpp.learning.calibration import BINS
+from pptpp.markup import untypeset
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -62,7 +63,7 @@ class Backtest:
         head = f"<pre>{html.escape(self.query)}</pre><p>{html.escape(self._tally())}</p>"
         notes = "".join(f"<p>{html.escape(note)}</p>" for note in self.notes)
         table = self._table().to_html(border=0)
-        return f'<div class="tex2jax_ignore mathjax_ignore">{head}{table}{notes}</div>'
+        return untypeset(f"{head}{table}{notes}")
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Draw what happened against what was forecast, in bins of forecasts, with 95% bars.
@@ -77,11 +78,13 @@ class Backtest:
             labels = "probability of the likeliest mark", "share predicted rightly"
         elif self._level is not None:
             outcome = outcome <= said
-            labels = "forecast" + self._in_unit, "share of outcomes at or below it"
+            labels = drawing.in_unit("forecast", self.unit), "share of outcomes at or below it"
         elif self._measure != "truth":
-            labels = "forecast" + self._in_unit, "mean outcome" + self._in_unit
-        ax = unit_square(ax, *labels, "")
-        ax.set_title(textwrap.fill(self.query, 48), parse_math=False, usetex=False, fontsize=10)
+            labels = (
+                drawing.in_unit("forecast", self.unit),
+                drawing.in_unit("mean outcome", self.unit),
+            )
+        ax = drawing.unit_square(ax, self.query, *labels)
         points = _binned(cuts.assign(said=said.astype(float), outcome=outcome.astype(float)))
         if self._measure in ("number", "time"):
             ends = [min(points[0], default=0), max(points[0], default=1)]
@@ -94,10 +97,6 @@ class Backtest:
     @property
     def _scored(self) -> pd.DataFrame:
         return self.cuts[self.cuts["status"] == "scored"]
-
-    @property
-    def _in_unit(self) -> str:
-        return f" ({self.unit})" if self.unit else ""
 
     def _tally(self) -> str:
         counts = self.counts

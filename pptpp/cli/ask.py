@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from pptpp.cli.cluster_options import add_cluster_options, cluster_from
 from pptpp.cli.log_options import add_log_options, read_log_from, reading_options
 from pptpp.cli.model_options import add_model_argument, load_model, plain_warnings
+from pptpp.cli.plot_options import add_plot_option, save_plot
 from pptpp.cli.query_options import add_query_options, pairs, query_options
 from pptpp.errors import Error
 
@@ -41,12 +42,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--sort", nargs="?", const="high", choices=["high", "low"], help="order cases by value"
     )
     add_cluster_options(parser)
+    add_plot_option(output, "a distribution, or the highest answers")
     add_log_options(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     import pandas as pd
 
+    from pptpp import plots
     from pptpp.asking import ask
     from pptpp.situations import OneCase
     from pptpp.tables import check_table_path, json_text, write_table
@@ -62,8 +65,11 @@ def run(args: argparse.Namespace) -> None:
     folder = args.output if on_dask and args.output and not Path(args.output).suffix else None
     if folder and args.sort:
         raise Error("A folder of answers has no order. Leave out --sort, or write to one file.")
+    if folder and args.plot:
+        raise Error("A folder of answers cannot be drawn. Leave out --plot, or write to one file.")
     if args.output and not folder:
         check_table_path(args.output)
+    term = _term_to_draw(args) if args.plot else None
     model = load_model(args)
     options = query_options(args) | {"rtol": args.rtol, "atol": args.atol, "now": args.now}
     options["attributes"] = pairs(args.attribute)
@@ -78,7 +84,7 @@ def run(args: argparse.Namespace) -> None:
         if args.log is not None:
             history = read_log_from(args.log, args, **model.conventions.reading)
             history = history if args.case is None else OneCase(history, args.case)
-        result = ask(model, args.query, history, **options)
+        result = ask(model, term or args.query, history, **options)
 
     is_table = isinstance(result, pd.DataFrame)
     if is_table and args.sort:
@@ -91,6 +97,25 @@ def run(args: argparse.Namespace) -> None:
         print(_shown(result) if is_table else result)
     if is_table and len(result) and result["error"].notna().all():
         raise Error(f"No case could be answered. The first: {result['error'].iloc[0]}")
+    save_plot(args.plot, lambda: (plots.distribution if term else plots.answers)(result))
+
+
+def _term_to_draw(args: argparse.Namespace) -> Any:
+    """The query if it is a bare term, else None. What cannot be drawn is refused here."""
+    from pptpp.asking import named_queries
+    from pptpp.query.compiling import as_query
+
+    first, *others = (named_queries(args.query) or {"": args.query}).values()
+    if others:
+        raise Error(f"--plot draws one query, and {args.query} holds {1 + len(others)}.")
+    if as_query(first).kind != "distribution":
+        return None
+    if args.log is not None and args.case is None:
+        raise Error(
+            "--plot draws the distribution of one case. Pick it with --case, or ask for one "
+            "number a case, such as median(…)."
+        )
+    return first
 
 
 def _shown(frame: pd.DataFrame) -> str:

@@ -1,13 +1,11 @@
 """Cut held-out cases at past moments, ask, and compare with what happened."""
 
 import argparse
-from pathlib import Path
 
-from pptpp.atomic import replacing
 from pptpp.cli.cluster_options import add_cluster_options, cluster_from
-from pptpp.cli.evaluate import PICTURES
 from pptpp.cli.log_options import add_log_options, read_log_from, reading_options
 from pptpp.cli.model_options import add_model_argument, load_model, plain_warnings
+from pptpp.cli.plot_options import add_plot_option, save_plot
 from pptpp.cli.query_options import add_query_options, query_options
 from pptpp.errors import Error
 
@@ -26,7 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_query_options(parser)
     output = parser.add_argument_group("output")
     output.add_argument("--json", action="store_true", help="print JSON")
-    output.add_argument("--plot", type=Path, metavar="FILE", help="draw the reliability plot here")
+    add_plot_option(output, "forecasts against outcomes")
     output.add_argument("-o", "--output", metavar="FILE", help="write the table of cuts here")
     add_cluster_options(parser)
     add_log_options(parser)
@@ -36,8 +34,6 @@ def run(args: argparse.Namespace) -> None:
     from pptpp.backtesting import backtest
     from pptpp.tables import check_table_path, json_text, write_table
 
-    if args.plot and args.plot.suffix.lower() not in PICTURES:
-        raise Error(f"{args.plot}: a plot's name must end in one of {', '.join(PICTURES)}.")
     if args.output:
         check_table_path(args.output)
     options = query_options(args) | {"now": args.now, "age": args.age}
@@ -59,10 +55,4 @@ def run(args: argparse.Namespace) -> None:
     print(json_text(result.to_dict()) if args.json else result)
     if args.output:
         write_table(result.cuts, args.output)
-    if args.plot:
-        from matplotlib.figure import Figure
-
-        figure = Figure(figsize=(4.6, 4.6), layout="constrained")
-        result.plot(figure.add_subplot())
-        with replacing(args.plot) as file:
-            figure.savefig(file, format=args.plot.suffix[1:].lower(), dpi=150)
+    save_plot(args.plot, result.plot)

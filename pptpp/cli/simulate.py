@@ -5,6 +5,7 @@ import contextlib
 import sys
 
 from pptpp.cli.model_options import add_model_argument, load_model
+from pptpp.cli.plot_options import add_plot_option, save_plot
 from pptpp.cli.query_options import pairs
 
 
@@ -21,9 +22,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", metavar="FILE", help="a .csv, .parquet or .json file (default: print CSV)"
     )
+    add_plot_option(parser, "timelines of the first cases")
 
 
 def run(args: argparse.Namespace) -> None:
+    from pptpp import plots
     from pptpp.simulating import simulate
     from pptpp.tables import check_table_path, csv_text, write_table
 
@@ -38,3 +41,4 @@ def run(args: argparse.Namespace) -> None:
         write_table(log.to_frame(), args.output)
     else:
         sys.stdout.write(csv_text(log.to_frame()))
+    save_plot(args.plot, lambda: plots.timelines(log))

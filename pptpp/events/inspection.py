@@ -11,6 +11,7 @@ from pptpp.errors import Error, quoted
 from pptpp.events import clock, ties
 from pptpp.events.log import Log
 from pptpp.events.reading import read_log
+from pptpp.markup import untypeset, visible
 from pptpp.units import SECONDS
 
 _SHOWN_MARKS = 30
@@ -50,13 +51,10 @@ class Inspection:
         facts = "".join(row(fact) for fact in self.facts.items())
         marks = row(_MARK_COLUMNS, "th") + "".join(map(row, self._mark_rows()))
         notes = "".join(f"<p><b>Note:</b> {html.escape(note)}</p>" for note in self.notes)
-        return (
-            '<div class="tex2jax_ignore mathjax_ignore">'
-            f"<table>{facts}</table><table>{marks}</table>{notes}</div>"
-        )
+        return untypeset(f"<table>{facts}</table><table>{marks}</table>{notes}")
 
     def _mark_rows(self) -> list[tuple[str, ...]]:
-        rows = [(_shown(m[0]), *(f"{n:,}" for n in m[1:])) for m in self.marks[:_SHOWN_MARKS]]
+        rows = [(visible(m[0]), *(f"{n:,}" for n in m[1:])) for m in self.marks[:_SHOWN_MARKS]]
         more = len(self.marks) - _SHOWN_MARKS
         return [*rows, (f"and {more:,} more", "", "", "")] if more > 0 else rows
 
@@ -201,7 +199,3 @@ def _span(time: float, unit: str | None) -> str:
     best = next((u for u in ("d", "h", "min", "s") if seconds >= 0.9995 * SECONDS[u]), "ms")
     amount = seconds / SECONDS[best]
     return f"{amount:,.0f} {best}" if amount >= 100 else f"{amount:.3g} {best}"
-
-
-def _shown(mark: str) -> str:
-    return mark if mark.isprintable() and mark == mark.strip() else quoted(mark)

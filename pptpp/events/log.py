@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from pptpp.errors import Error, quoted, suggestion
 from pptpp.events import clock, ties
 from pptpp.events.table import as_text, names_in, to_arrow
+from pptpp.markup import untypeset
 
 
 @dataclass(frozen=True)
@@ -281,9 +282,8 @@ class Log:
 
     def _repr_html_(self) -> str:
         head = self.take(np.arange(min(len(self), 8))).to_frame().head(8)
-        # The classes keep a notebook from typesetting a mark such as $x$.
-        table = head.to_html(index=False, border=0, classes="tex2jax_ignore mathjax_ignore")
-        return f"<p><b>{html.escape(repr(self)[1:-1])}</b></p>{table}"
+        table = head.to_html(index=False, border=0)
+        return untypeset(f"<p><b>{html.escape(repr(self)[1:-1])}</b></p>{table}")
 
 
 def _last(time: np.ndarray | None, offsets: np.ndarray) -> np.ndarray:

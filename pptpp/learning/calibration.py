@@ -1,13 +1,6 @@
-"""Measures of how well predicted marks and gaps agree with what happened, and their plots."""
-
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
+"""Measures of how well predicted marks and gaps agree with what happened."""
 
 import numpy as np
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 BINS = 10
 MIDPOINTS = (np.arange(BINS) + 0.5) / BINS
@@ -45,14 +38,3 @@ def coverage(ranks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Levels from 0 to 1, and the share of gaps that fell below the predicted quantile at each."""
     levels = np.linspace(0, 1, 101)
     return levels, np.searchsorted(np.sort(ranks), levels, "right") / len(ranks)
-
-
-def unit_square(ax: Axes | None, xlabel: str, ylabel: str, title: str) -> Axes:
-    """Axes with the diagonal on which a calibrated model lies."""
-    if ax is None:
-        import matplotlib.pyplot as plt
-
-        ax = plt.subplots(figsize=(4.2, 4.2), layout="constrained")[1]
-    ax.plot([0, 1], [0, 1], color="0.4", linestyle="--", linewidth=1)
-    ax.set(xlim=(0, 1), ylim=(0, 1), xlabel=xlabel, ylabel=ylabel, title=title, aspect="equal")
-    return ax

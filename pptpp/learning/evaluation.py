@@ -12,6 +12,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from pptpp import drawing
 from pptpp.errors import Error
 from pptpp.events import Log, read_log
 from pptpp.learning import calibration
@@ -75,10 +76,10 @@ class Evaluation:
         correct = self._events["predicted"] == self._events["mark"]
         share, mean, accuracy = calibration.reliability(self._events["confidence"], correct)
         title = f"Marks: ECE {self.ece:.3f}"
-        ax = calibration.unit_square(ax, "probability of the likeliest mark", "share", title)
-        ax.bar(calibration.MIDPOINTS, share, 0.09, color="0.85", label="of all events")
+        ax = drawing.unit_square(ax, title, "probability of the likeliest mark", "share")
+        ax.bar(calibration.MIDPOINTS, share, 0.09, color=drawing.PALE, label="of all events")
         ax.plot(mean[share > 0], accuracy[share > 0], "o-", label="predicted rightly")
-        ax.legend(loc="upper left", frameon=False)
+        ax.legend(loc="upper left", frameon=False, fontsize=9)
         return ax
 
     def plot_time_rescaling(self, ax: Axes | None = None) -> Axes:
@@ -88,11 +89,11 @@ class Evaluation:
         ranks = self._events["rank"]
         levels, shares = calibration.coverage(ranks)
         title = f"Gaps: calibration error {self.time_calibration:.3f}"
-        ax = calibration.unit_square(ax, "predicted quantile", "share of gaps below it", title)
+        ax = drawing.unit_square(ax, title, "predicted quantile", "share of gaps below it")
         band = 1.36 / math.sqrt(len(ranks))
-        ax.fill_between(levels, levels - band, levels + band, color="0.85", label="95% band")
+        ax.fill_between(levels, levels - band, levels + band, color=drawing.PALE, label="95% band")
         ax.plot(levels, shares, label="observed")
-        ax.legend(loc="upper left", frameon=False)
+        ax.legend(loc="upper left", frameon=False, fontsize=9)
         return ax
 
 

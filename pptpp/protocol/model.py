@@ -9,6 +9,7 @@ from pyro.nn import PyroModule
 from torch import Tensor
 
 from pptpp.errors import Error, quoted
+from pptpp.markup import verbatim
 from pptpp.protocol.records import Attributes, Cases, Conventions, Event, Histories, Record
 from pptpp.protocol.states import State, map_states
 from pptpp.units import check_unit
@@ -139,3 +140,11 @@ class Model(PyroModule):
         tensor: Tensor | None = next(self.parameters(), None)
         tensor = next(self.buffers(), None) if tensor is None else tensor
         return torch.device("cpu") if tensor is None else tensor.device
+
+    def __repr__(self) -> str:
+        from pptpp.protocol.description import describe  # which steps models, as `forward` does
+
+        return describe(self)
+
+    def _repr_html_(self) -> str:
+        return verbatim(repr(self))

@@ -15,6 +15,7 @@ from datetime import timedelta
 from typing import Any, NoReturn
 
 from pptpp.errors import Error
+from pptpp.markup import verbatim
 from pptpp.query import tree
 from pptpp.units import SECONDS
 
@@ -32,6 +33,9 @@ class Expression:
 
     def __repr__(self) -> str:
         return str(self.node)
+
+    def _repr_html_(self) -> str:
+        return verbatim(repr(self))
 
     def __bool__(self) -> NoReturn:
         raise Error(

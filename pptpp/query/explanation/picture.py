@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
-import textwrap
 from typing import TYPE_CHECKING, Any
 
 import networkx
+
+from pptpp import drawing
+from pptpp.drawing import INK
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -15,15 +17,13 @@ _ROWS, _COLUMNS = 7, 3  # of open nodes
 _EXITS = 6  # arrows to outcomes from one node
 _LETTERS = 24  # in a line of a label
 _LETTER, _LINE, _RADIUS = 0.075, 0.16, 0.17  # inches, the unit of the drawing
-_INK, _ACCEPT, _REJECT, _GREY = "#333333", "#c9e7d6", "#f6d3c8", "#e6e6e6"
+_ACCEPT, _REJECT = "#bfe7dc", "#f5d7bf"  # tints of the green and the red of `drawing.COLOURS`
 
 Point = tuple[float, float]
 
 
 def draw(network: networkx.MultiDiGraph, title: str, ax: Axes | None) -> Axes:
     """Each outcome is drawn afresh beside the nodes that lead to it, so that few arrows cross."""
-    from matplotlib import pyplot
-
     start = network.graph["start"]
     is_open = network.subgraph(n for n in network if network.out_degree(n) or n == start)
     layers = networkx.bfs_layers(is_open, [start])
@@ -57,12 +57,12 @@ def draw(network: networkx.MultiDiGraph, title: str, ax: Axes | None) -> Axes:
     size = (max(column * max(map(len, rows)), 4.5), depth)
 
     if ax is None:
-        ax = pyplot.subplots(figsize=(size[0] + 0.2, size[1] + 0.7), layout="constrained")[1]
+        (ax,) = drawing.panels(1, (size[0] + 0.2, size[1] + 0.7))
     ax.set(xlim=(0, size[0]), ylim=(-size[1], 0))
     ax.set_axis_off()
     cut = len(shown) < len(is_open) or not network.graph["whole"]
-    heading = _wrapped(title, int(size[0] / 0.095), 2) + "\n(first nodes only)" * cut
-    ax.set_title(heading, loc="left", fontsize=10, parse_math=False)
+    heading = drawing.wrapped(title, int(size[0] / 0.095), 2) + "\n(first nodes only)" * cut
+    ax.set_title(heading, color=INK, fontsize=10, **drawing.LITERAL)
     room = (ax.bbox.width / size[0], ax.bbox.height / size[1])
     pen = _Pen(ax, min(1.0, 1.15 * min(room) / ax.figure.dpi))
 
@@ -75,7 +75,7 @@ def draw(network: networkx.MultiDiGraph, title: str, ax: Axes | None) -> Axes:
         top = y + sum(heights[node]) / 2
         for target, tall in zip(exits[node], heights[node], strict=False):
             level, top = top - tall / 2, top - tall
-            ax.plot([x, x + 0.45], [y, level], color=_INK, linewidth=0.8, zorder=1)
+            ax.plot([x, x + 0.45], [y, level], color=INK, linewidth=0.8, zorder=1)
             pen.arrow((x + 0.45, level), (x + reach, level), labels[node][target], shrink=(0, 0))
             pen.text((x + reach + 0.05, level), names[target], _colour(network, target), ha="left")
         for target, label in labels[node].items():
@@ -99,17 +99,17 @@ class _Pen:
     def text(
         self, at: Point, words: str, fill: str, shape: str = "round", ha: Any = "center"
     ) -> None:
-        edge = _INK if shape == "circle" else "none"
+        edge = INK if shape == "circle" else "none"
         pad = 0.6 if shape == "circle" else 0.15 if fill == "white" else 0.3
         box = {"boxstyle": f"{shape},pad={pad}", "fc": fill, "ec": edge}
-        style: dict[str, Any] = {"fontsize": 9 * self.scale, "parse_math": False, "color": _INK}
+        style: dict[str, Any] = {"fontsize": 9 * self.scale, "color": INK, **drawing.LITERAL}
         self.ax.text(*at, words, ha=ha, va="center", bbox=box, zorder=3, **style)
 
     def arrow(
         self, tail: Point, head: Point, label: str, bend: float = 0.0, shrink: Point = (1, 1)
     ) -> None:
         gaps = [72 * _RADIUS * self.scale * end for end in shrink]
-        style = {"arrowstyle": "-|>", "color": _INK, "linewidth": 0.8}
+        style = {"arrowstyle": "-|>", "color": INK, "linewidth": 0.8}
         style |= {"shrinkA": gaps[0], "shrinkB": gaps[1], "connectionstyle": f"arc3,rad={bend}"}
         self.ax.annotate("", head, tail, arrowprops=style, zorder=2)
         if label:
@@ -138,11 +138,11 @@ def _name(network: networkx.MultiDiGraph, node: int) -> str:
 
 def _colour(network: networkx.MultiDiGraph, node: int) -> str:
     data = network.nodes[node]
-    return _ACCEPT if data["accepts"] else _REJECT if data["label"] == "reject" else _GREY
+    return _ACCEPT if data["accepts"] else _REJECT if data["label"] == "reject" else drawing.PALE
 
 
-def _wrapped(text: str, letters: int = _LETTERS, lines: int = 6) -> str:
-    return textwrap.fill(text, letters, max_lines=lines, placeholder=" …")
+def _wrapped(text: str) -> str:
+    return drawing.wrapped(text, _LETTERS, lines=6)
 
 
 def _height(*texts: str) -> float:

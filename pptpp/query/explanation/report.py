@@ -11,6 +11,7 @@ from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING
 
+from pptpp.markup import untypeset
 from pptpp.query import tree
 from pptpp.query.compiling import QueryLike, as_query, compile_query
 from pptpp.query.explanation import picture
@@ -100,8 +101,7 @@ class Explanation:
         blocks += [f"<p><b>Warning:</b> {html.escape(warning)}</p>" for warning in self.warnings]
         for heading, lines in self._sections():
             blocks += [tag("p", heading), tag("pre", "\n".join(lines))]
-        # The classes keep a notebook from typesetting a mark such as $x$.
-        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(blocks)}</div>'
+        return untypeset("".join(blocks))
 
     def _sections(self) -> list[tuple[str, list[str]]]:
         verdicts = [verdict_text(self._compiled.graph, example) for example in self.examples]

@@ -1,0 +1,83 @@
+"""How fast each engine's error falls as its budget grows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pptpp import drawing
+from pptpp.asking import ask, check_seed
+from pptpp.engines import Answer, Engine
+from pptpp.errors import Error
+from pptpp.protocol import Model
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# Models compute in float32, so a smaller relative error is only rounding.
+_ROUNDING = 1e-7
+_EXACT_BUDGET = 10_000_000
+
+
+def convergence(
+    model: Model,
+    query: Any,
+    history: Any = None,
+    *,
+    engines: Sequence[str | Engine] = ("naive", "importance", "hybrid", "tree"),
+    budgets: Sequence[int] = (300, 1000, 3000, 10_000),
+    repeats: int = 10,
+    truth: float | Answer | None = None,
+    seed: int | None = None,
+    ax: Axes | None = None,
+    **options: Any,
+) -> Axes:
+    """Draw each engine's root mean square error over `repeats` runs, against its budget.
+
+    Errors are measured from `truth`, by default the exact engine's answer. `options` are for `ask`.
+    """
+    if not (isinstance(repeats, Integral) and repeats >= 1):
+        raise Error(f"repeats is a whole number from 1 up, not {repeats!r}.")
+    engines = [engines] if isinstance(engines, str | Engine) else engines
+    if not len(engines) or not len(budgets):
+        raise Error("Give at least one engine and one budget.")
+    budgets, first = sorted(budgets), check_seed(seed)
+
+    def answer(engine: str | Engine, budget: int, run: int = 0) -> Answer:
+        found = ask(
+            model, query, history, engine=engine, budget=budget, seed=first + run, **options
+        )
+        if not isinstance(found, Answer):
+            raise Error(
+                "convergence needs one number: a probability, mean or quantile of one case."
+            )
+        return found
+
+    # A cheap run comes first, so that a fault in the query is not blamed on the truth.
+    sample = answer(engines[0], budgets[0])
+    if truth is None:
+        try:
+            truth = answer("exact", _EXACT_BUDGET)
+        except Error as refusal:
+            advice = "Give truth=, such as the answer from a far larger budget."
+            raise Error(f"There is no exact answer to measure errors from. {advice}") from refusal
+    target = float(truth)
+    if not np.isfinite(target):
+        raise Error(f"Errors cannot be measured from a truth of {target}.")
+    values = [
+        [[answer(engine, budget, run).value for run in range(repeats)] for budget in budgets]
+        for engine in engines
+    ]
+    errors = np.sqrt(np.square(np.array(values) - target).mean(2))
+
+    ylabel = drawing.in_unit("root mean square error", sample.unit)
+    ax = drawing.axes(ax, f"{sample.query}\nTruth: {target:.6g}", "budget (model calls)", ylabel)
+    lines = ax.loglog(budgets, errors.clip(_ROUNDING * (abs(target) or 1)).T, "o-", markersize=4)
+    names = [engine if isinstance(engine, str) else engine.name for engine in engines]
+    drawing.legend(ax, list(zip(lines, names, strict=True)))
+    ax.set_xticks(budgets, [f"{budget:,.0f}" for budget in budgets])
+    ax.set_xticks([], minor=True)
+    return ax

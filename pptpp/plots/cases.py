@@ -1,0 +1,89 @@
+"""Cases as timelines."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from pptpp import drawing
+from pptpp.errors import Error
+from pptpp.events import Log, read_log
+from pptpp.plots import symbols
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+MOST_ROWS = 200
+_MOST_EVENTS = 500  # in a row
+
+
+def timelines(log: Any, n: int = 20, *, ax: Axes | None = None) -> Axes:
+    """Draw the first `n` cases of `log`, a row each. An arrow ends a case that may go on."""
+    log = log if isinstance(log, Log) else read_log(log)
+    if not len(log):
+        raise Error("This log has no cases.")
+    shown = log.take(np.arange(min(check_rows(n), len(log))))
+    title = f"{len(log):,} case{'s' * (len(log) != 1)}"
+    title = title if len(shown) == len(log) else f"The first {len(shown):,} of {title}"
+    return draw_cases(shown, title, shown.ids.tolist(), ax)
+
+
+def check_rows(n: Any) -> int:
+    """`n`, if a picture can have that many rows."""
+    if not (isinstance(n, Integral) and 1 <= int(n) <= MOST_ROWS):
+        raise Error(f"A picture has from 1 to {MOST_ROWS} rows, and n is {n!r}.")
+    return int(n)
+
+
+def positions(log: Log) -> np.ndarray:
+    """Each event's time, or without time its number."""
+    return _numbers(log).astype(float) if log.time is None else log.time
+
+
+def axis_label(log: Log) -> str:
+    """What `positions` measures."""
+    if log.time is None:
+        return "event number"
+    return drawing.in_unit("time from the case's start", log.unit)
+
+
+def draw_cases(log: Log, title: str, names: Sequence[str], ax: Axes | None, skip: int = 0) -> Axes:
+    """A row for each case. Long ones stop a fixed number of events after their first `skip`."""
+    x, row, number = positions(log), log.case, _numbers(log)
+    ends = np.where(log.finished, log.last, log.watched)
+    ends = log.lengths.astype(float) if log.time is None else ends
+    long = log.lengths > skip + _MOST_EVENTS
+    if long.any():
+        ends[long] = x[number == skip + _MOST_EVENTS][long[log.lengths >= skip + _MOST_EVENTS]]
+        title += f", cut after {_MOST_EVENTS} events"
+    kept = (number <= skip + _MOST_EVENTS) & (number > skip - _MOST_EVENTS)
+    x, row = x[kept], row[kept]
+    starts = pd.Series(x).groupby(row).min() if skip > _MOST_EVENTS else 0.0
+
+    ax = drawing.rows(ax, title, axis_label(log), names)
+    ax.hlines(np.arange(len(log)), starts, ends, color=drawing.PALE, linewidth=2, zorder=1)
+    (going,) = np.nonzero(~log.finished | long)
+    ax.plot(ends[going], going, linestyle="", marker=9, markersize=6, color=drawing.GREY)
+    # Events at one time are fanned out across the row, or all but one would be hidden.
+    tied = pd.Series(x).groupby([row, x])
+    size, rank = tied.transform("size").to_numpy(), tied.cumcount().to_numpy()
+    y = row + (rank - (size - 1) / 2) * np.minimum(0.25, 0.6 / np.maximum(size - 1, 1))
+    symbols.scatter(ax, x, y, log.mark[kept], log.marks)
+    if log.time is None:
+        ax.locator_params(axis="x", integer=True)
+    elif (x > 0).any() and ends.max() > 20 * np.median(x[x > 0]):
+        # A few long waits would squeeze most events into the left edge.
+        linear = 10 ** np.floor(np.log10(np.quantile(x[x > 0], 0.25)))
+        ax.set_xscale("symlog", linthresh=linear)
+        ax.set_xlim(-linear / 5, ends.max() * 1.5)
+        ax.xaxis.set_major_formatter("{x:,g}")
+        ax.xaxis.label.set_text(f"{axis_label(log)}, log scale")
+    return ax
+
+
+def _numbers(log: Log) -> np.ndarray:
+    return np.arange(1, len(log.mark) + 1) - log.offsets[log.case]

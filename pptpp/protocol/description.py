@@ -1,0 +1,41 @@
+"""What a model is, in a few lines."""
+
+from pptpp.errors import quoted
+from pptpp.protocol.model import Model
+from pptpp.protocol.priors import priors
+from pptpp.protocol.sites import probe
+
+_SHOWN = 8
+
+
+def describe(model: Model) -> str:
+    """The class, and a line each for marks, time, endings, parameters and what was done to it."""
+    name = type(model).__name__
+    if "conventions" not in vars(model):
+        return f"{name} (Model.__init__ has not run)"
+    conventions = model.conventions
+    facts = {"marks": f"{len(model.marks):,}: {_listed(model.marks)}"}
+    try:
+        sites = probe(model)
+    except Exception as fault:
+        # A model is printed while it is being written, and printing it must not fail.
+        facts["fault"] = f"{type(fault).__name__}: {fault}"
+    else:
+        unit = f"in {model.unit}" if model.unit else "in plain numbers"
+        facts["time"] = unit + ", on the calendar" * conventions.dated if sites.timed else "none"
+        closing = f", closed by {_listed(conventions.closing)}" if conventions.closing else ""
+        facts["endings"] = f"cases end{closing}" if sites.ends else "none"
+    if conventions.attributes:
+        facts["attributes"] = _listed(tuple(each.name for each in conventions.attributes))
+    facts["parameters"] = f"{sum(weight.numel() for weight in model.parameters()):,}"
+    if uncertain := tuple(priors(model)):
+        draws = max(map(len, model.posterior.values()), default=0)
+        facts["priors"] = _listed(uncertain) + f", with {draws:,} posterior draws" * bool(draws)
+    cases = conventions.cases
+    facts["fitted"] = f"on {cases:,} case{'s' * (cases != 1)}" if cases else "no"
+    facts["prepared"] = "yes" if model.prepared else "no"
+    return "\n".join([name, *(f"  {heading:<12}{text}" for heading, text in facts.items())])
+
+
+def _listed(names: tuple[str, ...]) -> str:
+    return ", ".join([*map(quoted, names[:_SHOWN]), *["…"] * (len(names) > _SHOWN)])
