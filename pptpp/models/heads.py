@@ -71,6 +71,8 @@ class ConditionalMarkHead(nn.Module):
         self.first = nn.Linear(width, hidden)
         self.gap = nn.Linear(2, hidden, bias=False)
         self.second = nn.Linear(hidden, outputs)
+        with torch.no_grad():
+            self.second.weight.mul_(0.3)
 
     def forward(self, vector: Tensor, gap: Tensor) -> Tensor:
         return self.second((self.first(vector) + self.gap(gap)).relu_())

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from pptpp.protocol import Conventions, Event, Histories
 
 # After this many further events a count has faded to 1/e.
-LAGS = (200.0, 10.0, 2.0)
+LAGS = (200.0, 10.0, 2.0, 0.4)
 # The time in which it does so is this quantile of the gaps, times three.
 QUANTILES = (0.6, 0.95)
 # Beyond this many marks only the slowest tally is kept, to bound the size of a state.

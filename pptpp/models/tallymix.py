@@ -7,7 +7,7 @@ import pyro
 import pyro.distributions as dist
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import dropout, one_hot
+from torch.nn.functional import one_hot
 
 from pptpp.models.calendar import DAY, FEATURES, Mornings, calendar_features
 from pptpp.models.encoders import LSTM, Encoder, Memory
@@ -18,6 +18,8 @@ from pptpp.units import SECONDS
 
 # With fewer cases than this, the time since a case began is a mere index into the training log.
 FEW_CASES = 20
+# Brings log counts to about the size of the other inputs.
+COUNT_SCALE = 0.3
 
 
 class Tallied(NamedTuple):
@@ -34,10 +36,10 @@ class Tallied(NamedTuple):
 class TallyMix(Model):
     """The gap is a mixture of log-normals, and the mark depends on the history and on the gap.
 
-    The heads read an LSTM's output beside the last event, the count of each mark, the time since
-    the case began, the hour and weekday, and the case's attributes. Fading counts of each mark
-    also go straight to that mark's logit, with weights that depend on the history and the gap.
-    Parts are swapped as in `CondLogNormMix`.
+    The heads read an LSTM's output beside the last event, the time since the case began, the hour
+    and weekday, the case's attributes and, if cases end, the count of each mark. Fading counts of
+    each mark also go straight to that mark's logit, with weights that depend on the history and
+    the gap. Parts are swapped as in `CondLogNormMix`.
     """
 
     encoder_type: ClassVar[Callable[..., Encoder]] = LSTM
@@ -54,11 +56,10 @@ class TallyMix(Model):
         components: int = 16,
         hidden: int = 64,
         embedding: int = 24,
-        dropout: float = 0.1,
     ) -> None:
         super().__init__(marks, unit)
         sizes = {"width": width, "components": components, "hidden": hidden}
-        self.options = {**sizes, "embedding": embedding, "dropout": dropout}
+        self.options = {**sizes, "embedding": embedding}
         self.adapt(self.conventions)
 
     def adapt(self, conventions: Conventions) -> None:
@@ -71,7 +72,9 @@ class TallyMix(Model):
         self.tallies = Tallies(marks, conventions)
         inputs = self.options["embedding"] + 4 + (FEATURES if self.second else 0)
         traits = sum(len(each.levels) or 2 for each in conventions.attributes)
-        context = width + inputs + traits + (marks if marks <= MANY else 0)
+        # Counts say how far a case has got. In an endless stream they only help to overfit.
+        self.counted = conventions.endings and marks <= MANY
+        context = width + inputs + traits + marks * self.counted
         self.encoder = kind.encoder_type(inputs, width)
         self.trunk = nn.Linear(context, hidden)
         self.end_head = EndHead(hidden)
@@ -94,8 +97,7 @@ class TallyMix(Model):
         scale, marks, counts = self.scale, len(self.marks), state.counts
         sizes = counts.log1p()
         parts = [state.memory[0], state.latest, state.traits]
-        parts[0] = dropout(parts[0], self.options["dropout"], self.training)
-        context = torch.cat([*parts, sizes[:, 0]] if marks <= MANY else parts, -1)
+        context = torch.cat([*parts, COUNT_SCALE * sizes[:, 0]] if self.counted else parts, -1)
         vector = self.trunk(context).relu_()
         if self.conventions.endings:
             self.end_head(vector)
@@ -104,9 +106,10 @@ class TallyMix(Model):
             clock = state.origin + state.time * self.second
             gaps = mornings(gaps, vector, clock, DAY / self.second)
         outputs = self.mark_head(context, scale.features(pyro.sample("gap", gaps)))
-        # How often a mark has come, and whether it has at all, each move its logit.
-        often, ever = outputs[:, marks:, None].chunk(2, 1)
-        lift = (often * sizes + (3 * ever) * (counts / (counts + 0.1))).sum(1)
+        # Counts act on a mark twice: as powers, which can also rule out a repeat, and as a sum of
+        # excitations, as in a Hawkes process.
+        power, excitation = outputs[:, None, marks:].chunk(2, -1)
+        lift = (power @ sizes + ((2 * excitation).clamp(max=15).exp() @ counts).log1p())[:, 0]
         pyro.sample("mark", dist.Categorical(logits=outputs[:, :marks] + lift))
 
     def update(self, state: Tallied, event: Event) -> Tallied:
