@@ -54,9 +54,14 @@ class Pieces:
         )
         return Pieces(self.case[rows], np.maximum(first - window // 2, 0), first, stop)
 
-    def batches(self, events: int, random: np.random.Generator | None = None) -> list["Pieces"]:
-        """Batches of about `events` scored events and of like lengths, shuffled by `random`."""
-        size = np.log1p(self.read)
+    def batches(
+        self, events: int, random: np.random.Generator | None = None, alike: int = 0
+    ) -> list["Pieces"]:
+        """Batches of about `events` scored events and of like lengths, shuffled by `random`.
+
+        All lengths up to `alike` count as one.
+        """
+        size = np.log1p(self.read.clip(alike))
         # Cases of one length all end at the same step; a batch of only those would mislead.
         order = np.argsort(size if random is None else size + 0.2 * random.normal(size=len(self)))
         cost = self.scored[order] + 1

@@ -34,6 +34,9 @@ ROUND = (20, 300)
 MOST_ROUNDS = 500
 # A loss this many nats an event above the untrained model's has diverged.
 WILD = 20.0
+# Where cases end, a case's length tells its outcome. Batches of one length then pull hard in
+# opposite ways, which clipping turns into a bias, so cases up to this long are mixed.
+MIXED = 64
 
 Part = tuple[Encoded, Pieces]
 
@@ -119,8 +122,9 @@ class Training:
 
     def _batches(self) -> Iterator[Pieces]:
         """The batches from the current step on; they depend on the seed and the step alone."""
+        events, alike = self.settings.batch_events, MIXED * self.model.conventions.endings
         endless = itertools.chain.from_iterable(
-            self.pieces.batches(self.settings.batch_events, np.random.default_rng([self.seed, at]))
+            self.pieces.batches(events, np.random.default_rng([self.seed, at]), alike)
             for at in itertools.count()
         )
         return itertools.islice(endless, self.progress.steps, None)
