@@ -16,6 +16,7 @@ _HOMES = {
     "ask": "pptpp.asking",
     "backtest": "pptpp.backtesting",
     "to_arviz": "pptpp.diagnosing",
+    "check": "pptpp.checking",
     "explain": "pptpp.explaining",
     "inspect": "pptpp.events",
     "evaluate": "pptpp.learning",

@@ -1,5 +1,6 @@
 """A Hugging Face causal language model as a model of marks without time."""
 
+import inspect
 import math
 import os
 from collections import Counter
@@ -50,6 +51,9 @@ class LanguageModel(Model):
             raise Error("The tokenizer has neither a bos_token nor an eos_token to start a text.")
         limits = ("max_position_embeddings", "sliding_window")
         self.longest = min(getattr(network.config, name, None) or math.inf for name in limits)
+        # transformers renamed this argument in the course of version 5.
+        renamed = "cache" in inspect.signature(network.base_model.forward).parameters
+        self.cache_argument = "cache" if renamed else "past_key_values"
         self._verify()
 
     def split(self, text: str) -> list[str]:
@@ -100,10 +104,13 @@ class LanguageModel(Model):
     def _read(self, tokens: Tensor) -> _Texts:
         """One row that has read `tokens`."""
         cache = import_extra("transformers", "huggingface").DynamicCache()
-        output = self.network.base_model(
-            self._opened(tokens[None]), past_key_values=cache, use_cache=True
-        )
-        return _Texts(output.last_hidden_state[:, -1].clone(), [(_run(cache, 0),)])
+        hidden = self._hidden(self._opened(tokens[None]), cache)
+        return _Texts(hidden[-1:].clone(), [(_run(cache, 0),)])
+
+    def _hidden(self, tokens: Tensor, cache: Any, **inputs: Tensor) -> Tensor:
+        """The last layer's vectors for one sequence, whose keys and values go into `cache`."""
+        inputs[self.cache_argument] = cache
+        return self.network.base_model(tokens, use_cache=True, **inputs).last_hidden_state[0]
 
     def _extend(self, rows: list[tuple[Tensor, ...]], tokens: Tensor) -> _Texts:
         """One more token a row, as one sequence in which each attends only to its own runs."""
@@ -121,16 +128,11 @@ class LanguageModel(Model):
         cache = import_extra("transformers", "huggingface").DynamicCache()
         for layer, (keys, values) in enumerate(past):
             cache.update(keys[None], values[None], layer)
-        output = self.network.base_model(
-            tokens[None],
-            attention_mask=mask[None, None],
-            position_ids=position[None],
-            past_key_values=cache,
-            use_cache=True,
-        )
+        inputs = {"attention_mask": mask[None, None], "position_ids": position[None]}
+        hidden = self._hidden(tokens[None], cache, **inputs)
         added = _run(cache, past.shape[3]).split(1, 3)
         longer = [(*row, run) for row, run in zip(rows, added, strict=True)]
-        return _Texts(output.last_hidden_state[0], longer)
+        return _Texts(hidden, longer)
 
     @torch.no_grad()
     def _verify(self) -> None:

@@ -12,6 +12,7 @@ from pptpp.protocol.likelihood import Scores
 class _Gaps:
     log_weight: Tensor
     parts: Callable[[Tensor], Tensor]
+    support = distributions.constraints.positive
 
     def log_survival(self, gap: Tensor) -> Tensor:
         return (self.log_weight + self.parts(gap)).logsumexp(1).clamp(max=0)

@@ -5,6 +5,7 @@ modifying the forward pass": a draw adds `x - x.detach()` to a particle's log we
 draw's log probability. That changes no value, and makes the gradient consistent.
 """
 
+import math
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
@@ -61,13 +62,13 @@ def filtered(model: Model, record: Record) -> Iterator[tuple[Tensor, Tensor, Ste
             row, blended = case[kept], _blended(log_weight, scores, kept)
             yield row, torch.full_like(row, position), every.take(row, position), blended
         log_weight = (log_weight + scores.total.view(-1, count)).log_softmax(1)
-        # The variance of the log-likelihood grows by about this much between two resamplings.
-        spread = (2 * log_weight.detach()).exp().sum(1) - 1 / count
-        uneven, going = spread > 1 / count, position < histories.length[case]
-        variance += float(spread[uneven | ~going].sum())
+        going = position < histories.length[case]
+        # The halves are separate filters, so the gap between their likelihoods shows the noise.
+        halves = log_weight.detach()[~going].unflatten(1, (2, count // 2)).logsumexp(2)
+        variance += float(halves.diff().square().clamp(max=100).sum()) / 4
         if not going.any():
             break
-        parent, log_weight = _resampled(log_weight[going], uneven[going])
+        parent, log_weight = _resampled(log_weight[going])
         rows, case = (going.nonzero() * count + parent).flatten(), case[going]
         event = histories.event(case.repeat_interleave(count), position)
         with _Drawn(len(rows)) as drawn:
@@ -80,16 +81,20 @@ def filtered(model: Model, record: Record) -> Iterator[tuple[Tensor, Tensor, Ste
         )
 
 
-def _resampled(log_weight: Tensor, uneven: Tensor) -> tuple[Tensor, Tensor]:
-    """Each particle's parent and its log weight; cases that are `uneven` are resampled."""
-    cases, count = log_weight.shape
-    own = torch.arange(count, device=uneven.device)
-    shares = (own + torch.rand(cases, 1, dtype=torch.float64, device=uneven.device)) / count
-    total = log_weight.detach().exp().cumsum(1)
-    picks = torch.searchsorted(total, shares * total[:, -1:], right=True).clamp(max=count - 1)
-    parent = torch.where(uneven[:, None], picks, own)
-    inherited = log_weight.gather(1, parent)
-    return parent, inherited - torch.where(uneven[:, None], inherited.detach(), 0.0)
+def _resampled(log_weight: Tensor) -> tuple[Tensor, Tensor]:
+    """Each particle's parent and log weight, once each half that has grown uneven is resampled."""
+    size = log_weight.shape[1] // 2
+    halves, own = log_weight.view(-1, size), torch.arange(size, device=log_weight.device)
+    chance = halves.detach().softmax(1)
+    uneven = chance.square().sum(1, keepdim=True) > 2 / size
+    shares = (own + torch.rand_like(chance[:, :1])) / size
+    picks = torch.searchsorted(chance.cumsum(1), shares, right=True).clamp(max=size - 1)
+    parent = torch.where(uneven, picks, own)
+    inherited = halves.gather(1, parent)
+    mean = halves.detach().logsumexp(1, keepdim=True) - math.log(size)
+    weights = inherited + torch.where(uneven, mean - inherited.detach(), 0.0)
+    first = own.new_tensor([0, size]).repeat_interleave(size)
+    return first + parent.view_as(log_weight), weights.view_as(log_weight)
 
 
 def _blended(log_weight: Tensor, scores: Scores, kept: Tensor) -> Scores:

@@ -1,0 +1,152 @@
+"""Call a model's methods, and hold each single call to the contract."""
+
+import traceback
+from collections.abc import Callable, Sequence
+from dataclasses import is_dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pptpp.errors import Error, quoted
+from pptpp.protocol import Emission, Gap, Model, State, emit, per_row
+from pptpp.protocol.sites import SITES
+from pptpp.protocol.states import map_states, tensors_of
+
+# The values of the latent sites that one call drew, by name.
+Latents = dict[str, Tensor]
+
+
+class _Latent(per_row):
+    """Keeps what is drawn. If values are `given` they are used, so that a call can be repeated."""
+
+    def __init__(self, rows: int, given: Latents, fault: Callable[[str], Error]) -> None:
+        super().__init__(rows)
+        self.given, self.fault = given, fault
+        self.drawn: Latents = {}
+
+    def _pyro_sample(self, msg: Any) -> None:
+        name = msg["name"]
+        if name in SITES:
+            raise self.fault(f"samples the site {quoted(name)}, which belongs in emit.")
+        super()._pyro_sample(msg)
+        if msg["is_observed"]:
+            return
+        if name in self.drawn:
+            raise self.fault(f"samples the site {quoted(name)} twice. Give each its own name.")
+        if tuple(msg["fn"].batch_shape) != (self.rows,):
+            raise self.fault(
+                f"samples {quoted(name)} with the batch shape {list(msg['fn'].batch_shape)} for "
+                f"{self.rows} rows. Give it one a row, and mark further axes with .to_event()."
+            )
+        msg["value"] = self.given[name].clone() if name in self.given else None
+
+    def _pyro_post_sample(self, msg: Any) -> None:
+        if not msg["is_observed"]:
+            self.drawn[msg["name"]] = msg["value"].clone()
+
+
+class Stepper:
+    """`latent` says whether any call so far drew a latent site."""
+
+    def __init__(self, model: Model) -> None:
+        self.model, self.latent = model, False
+        self.sites: list[str] | None = None
+        self.dtype = torch.get_default_dtype()
+
+    def fault(self, method: str, problem: str) -> Error:
+        """An error about one of the model's methods."""
+        return Error(f"{type(self.model).__name__}.{method} {problem}")
+
+    def guarded(self, method: str, rows: int, call: Callable[[], Any], *given: Any) -> Any:
+        """The result of `call`, which must neither fail nor change the tensors that are `given`."""
+        tensors = tensors_of([vars(each) if is_dataclass(each) else each for each in given])
+        before = [tensor.clone() for tensor in tensors]
+        try:
+            result = call()
+        except Error:
+            raise
+        except Exception as problem:
+            inside = [
+                frame
+                for frame in traceback.extract_tb(problem.__traceback__)
+                if frame.name == method
+            ]
+            where = f" at line {inside[-1].lineno} of {inside[-1].filename}" if inside else ""
+            raise self.fault(
+                method, f"fails on a batch of {rows}{where}: {type(problem).__name__}: {problem}"
+            ) from problem
+        for old, new in zip(before, tensors, strict=True):
+            if old.shape != new.shape or not ((old == new) | (old.isnan() & new.isnan())).all():
+                raise self.changed(method)
+        return result
+
+    def changed(self, method: str) -> Error:
+        """The error for a change in place."""
+        return self.fault(
+            method,
+            "changes what it is given in place. Engines use a state again for other futures, so "
+            "make a new tensor: x = x + 1, and not x += 1.",
+        )
+
+    def state(
+        self, method: str, rows: int, *given: Any, latents: Sequence[Latents] = ()
+    ) -> tuple[State, Latents]:
+        """The state of `rows` rows that a method returns, with each row's `latents` if given."""
+        values = {
+            name: torch.cat([row[name] for row in latents])
+            for name in (latents[0] if latents else ())
+            if all(name in row for row in latents)
+        }
+        with _Latent(rows, values, lambda problem: self.fault(method, problem)) as latent:
+            state = self.guarded(method, rows, lambda: getattr(self.model, method)(*given), *given)
+        self.latent |= latent.sampled
+        if state is None and (method == "start" or given[0] is not None):
+            raise self.fault(method, "returns None, and must return a state.")
+        if type(self.model).select is Model.select:
+            for tensor in tensors_of(map_states(lambda tensor: tensor, state)):
+                if tensor.shape[:1] != (rows,):
+                    raise self.fault(
+                        method,
+                        f"returns a tensor of shape {list(tensor.shape)} for {rows} rows. Each "
+                        "tensor of a state has the batch first.",
+                    )
+        return state, latent.drawn
+
+    def emission(self, state: State, rows: int, choose: Callable[[Gap], Tensor]) -> Emission:
+        """One step's distributions at the gaps that `choose` gives."""
+
+        def seen(end: Tensor | None, gaps: Gap) -> Tensor:
+            return self.model.conventions.seen(choose(gaps), self.dtype)
+
+        found = self.guarded("emit", rows, lambda: emit(self.model, state, rows, seen), state)
+        sites = [site for site in ("end", "gap") if getattr(found, site) is not None] + ["mark"]
+        if self.sites not in (None, sites):
+            raise self.fault(
+                "emit",
+                f"samples {self.sites} in one state and {sites} in another. Keep to one set.",
+            )
+        self.sites = sites
+        return found
+
+    def prediction(self, state: State, gap: Tensor) -> dict[str, Tensor]:
+        """What each site says of each row, at its `gap`."""
+        survival = []
+
+        def choose(gaps: Gap) -> Tensor:
+            survival.append(gaps.log_survival(gap).expand_as(gap).exp())
+            return gap
+
+        found = self.emission(state, len(gap), choose)
+        sites = {"end": found.end, "gap": next(iter(survival), None), "mark": found.marks}
+        return {site: value for site, value in sites.items() if value is not None}
+
+
+def difference(found: dict[str, Tensor], wanted: Sequence[dict[str, Tensor]]) -> str | None:
+    """Words for the site at which a batch's prediction is not each row's `wanted` one, if any."""
+    for site, value in found.items():
+        truth = torch.cat([row[site] for row in wanted])
+        if not torch.allclose(value, truth, rtol=2e-3, atol=1e-5):
+            size = float((value - truth).abs().max())
+            return f"a probability at the site {quoted(site)} differs by {size:.2g}"
+    return None

@@ -1,0 +1,138 @@
+"""Priors: a Poisson process with a Gamma prior, where everything has a closed form."""
+
+import math
+
+import numpy as np
+import pyro
+import pyro.distributions as dist
+import pytest
+import torch
+from pyro.nn import PyroSample
+from scipy import special, stats
+
+import pptpp
+from pptpp import learning
+from tests.bayesian import RATE, SHAPE, GammaPoisson, Regimes, event_within
+
+COUNTS = np.array([1, 4, 2, 0, 3, 5, 2, 3])
+LOG = pptpp.read_log([[(0.3 * (i + 1), "a") for i in range(n)] for n in COUNTS], start=0, until=2)
+AFTER = SHAPE + COUNTS.sum(), RATE + 2 * len(COUNTS)
+TRUTH = stats.gamma(AFTER[0], scale=1 / AFTER[1])
+# The 400 draws of NUTS are worth more than this many independent ones.
+EFFECTIVE = 100
+
+
+@pytest.fixture(scope="module", params=["svi", "nuts"])
+def model(request):
+    return pptpp.fit(LOG, GammaPoisson(), method=request.param, draws=400, warmup=50)
+
+
+def test_the_posterior_is_the_conjugate_one(model):
+    draws = model.posterior["rate"]
+    assert draws.shape == (400,)
+    assert abs(draws.mean() - TRUTH.mean()) < 4 * TRUTH.std() / math.sqrt(EFFECTIVE)
+    assert abs(draws.std() / TRUTH.std() - 1) < 4 / math.sqrt(2 * EFFECTIVE)
+
+
+def test_an_answer_and_its_doubt(model, tmp_path):
+    pptpp.save(model, tmp_path / "model")
+    loaded = pptpp.load(tmp_path / "model", into=GammaPoisson)
+    assert torch.equal(loaded.posterior["rate"], model.posterior["rate"])
+    answer = pptpp.ask(loaded, "T(a) <= 1t", seed=0, budget=50_000)
+    value, doubt = event_within(1, *AFTER)
+    assert abs(answer.value - value) < 4 * math.hypot(answer.stderr, doubt / math.sqrt(EFFECTIVE))
+    assert abs(answer.doubt / doubt - 1) < 4 / math.sqrt(EFFECTIVE)
+    assert answer.stderr < answer.doubt / 5
+
+
+def marginal(events, shape, rate):
+    """The log-likelihood of a window of 2 with so many events, for a rate ~ Gamma(shape, rate)."""
+    gammas = special.gammaln(shape + events) - special.gammaln(shape)
+    return gammas + shape * np.log(rate) - (shape + events) * np.log(rate + 2)
+
+
+def test_evaluate_averages_each_case_over_the_posterior(model):
+    scores = pptpp.evaluate(model, LOG)
+    np.testing.assert_allclose(-scores.per_case.sum(axis=1), marginal(COUNTS, *AFTER), atol=0.2)
+    rates = model.posterior["rate"][::2].double().numpy()[:, None]
+    exact = special.logsumexp(COUNTS * np.log(rates) - 2 * rates, axis=0, b=1 / len(rates))
+    np.testing.assert_allclose(-scores.per_case.sum(axis=1), exact, atol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_arviz_summarises_compares_and_checks(model):
+    import arviz
+
+    data = pptpp.to_arviz(model, LOG)
+    summary = arviz.summary(data)
+    assert float(summary.loc["rate", "mean"]) == pytest.approx(TRUTH.mean(), abs=0.11)
+    loo = arviz.loo(data)
+    left_out = marginal(COUNTS, AFTER[0] - COUNTS, AFTER[1] - 2).sum()
+    assert (loo.elpd_loo if hasattr(loo, "elpd_loo") else loo.elpd) == pytest.approx(
+        left_out, abs=0.5
+    )
+    assert data.observed_data["events"].values.tolist() == COUNTS.tolist()
+    replicas = data.posterior_predictive["events"]
+    assert replicas.shape == (4, 25, 8)
+    assert float(replicas.mean()) == pytest.approx(2 * TRUTH.mean(), abs=0.35)
+
+
+@pytest.mark.parametrize("engine", ["naive", "importance", "auto"])
+def test_a_prior_learns_from_the_history_and_the_silence(engine):
+    model, history = GammaPoisson(), [(0.5, "a"), (0.7, "a")]
+    answer = pptpp.ask(model, "T(a) <= 1t", history, now=4, engine=engine, seed=0, budget=40_000)
+    value, doubt = event_within(1, SHAPE + 2, RATE + 4)
+    assert abs(answer.value - value) < 4 * answer.stderr < 0.12
+    assert answer.doubt == pytest.approx(doubt, rel=0.4)
+    assert answer.calls == model.emitted <= 40_000
+
+
+def test_simulating_from_a_prior_learns_from_the_history():
+    log = pptpp.simulate(GammaPoisson(), 4000, history=[(0.5, "a")], now=4, until=6, seed=0)
+    # Cases share 1,024 draws of the rate, which are worth about 400 of its posterior's.
+    error = math.sqrt(16 / 9 / 4000 + 4 / 9 / 400)
+    assert abs(log.lengths.mean() - 1 - 2 * (SHAPE + 1) / (RATE + 4)) < 4 * error
+
+
+class Marked(GammaPoisson):
+    """Has a vector with a prior, a prior on a module's attribute, and a plain weight."""
+
+    def __init__(self):
+        super().__init__()
+        self.marks = ("a", "b", "c")
+        self.part = pyro.nn.PyroModule()
+        self.part.chances = PyroSample(dist.Dirichlet(torch.ones(3)))
+        self.end = torch.nn.Parameter(torch.tensor(0.0))
+
+    def emit(self, state):
+        pyro.sample("end", dist.Bernoulli(logits=self.end))
+        pyro.sample("gap", dist.Exponential(self.rate))
+        pyro.sample("mark", dist.Categorical(self.part.chances))
+
+
+@pytest.mark.parametrize("method", ["svi", "nuts"])
+@pytest.mark.filterwarnings("ignore:NUTS had")
+def test_vectors_nested_priors_and_plain_weights(method):
+    log = pptpp.read_log([[(1, "a"), (2, "a"), (3, "b")]] * 20, start=0)
+    model = learning.fit(log, Marked(), method=method, draws=100, warmup=30)
+    mean = model.posterior["part.chances"].mean(0)
+    np.testing.assert_allclose(mean, np.array([41, 21, 1]) / 63, atol=0.04)
+    assert model.end.sigmoid().item() == pytest.approx(0.25, abs=0.01)
+
+
+def test_refusals_name_the_cause():
+    with pytest.raises(pptpp.Error, match="Fit it first"):
+        pptpp.evaluate(GammaPoisson(), LOG)
+    with pytest.raises(pptpp.Error, match='"svi" or "nuts"'):
+        pptpp.fit(LOG, GammaPoisson(), method="gibbs")
+    with pytest.raises(pptpp.Error, match="PyroSample"):
+        pptpp.fit(LOG, "poisson", method="nuts")
+    with pytest.raises(pptpp.Error, match="checkpoint"):
+        pptpp.fit(LOG, GammaPoisson(), validation=0.2)
+    model = Regimes()
+    model.unused = PyroSample(dist.Normal(0.0, 1.0))
+    with pytest.raises(pptpp.Error, match="too noisy for NUTS"):
+        pptpp.fit(LOG, model, method="nuts")
+    model.unused = PyroSample(dist.Bernoulli(0.5))
+    with pytest.raises(pptpp.Error, match="discrete"):
+        pptpp.fit(LOG, model)
