@@ -89,6 +89,9 @@ def locate(groups: Groups, mass: Tensor, group: Tensor, share: Tensor) -> tuple[
     total.cumsum_(0)
     if groups.count == 1:
         target = share * total[-1]
+    elif columns == 1:
+        edges = total[groups.edges]
+        target = edges[group].lerp(edges[group + 1], share)
     else:
         edges = total[groups.edges[:, None] + rows * torch.arange(columns, device=mass.device)]
         through = edges.diff(dim=0).flatten().cumsum(0)

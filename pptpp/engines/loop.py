@@ -9,14 +9,14 @@ from torch import Tensor
 
 from pptpp.engines.children import Children, Kept
 from pptpp.engines.engine import Engine
-from pptpp.engines.evidence import GIVEN, OPEN, SUM
+from pptpp.engines.evidence import OPEN
 from pptpp.engines.groups import GOLDEN, Groups
 from pptpp.engines.guide import Guide
 from pptpp.engines.ledger import Ledger
 from pptpp.engines.moves import Move, Window, impossible_silence, move, realise
 from pptpp.engines.restricting import Fork, restrict
 from pptpp.engines.roots import Roots
-from pptpp.engines.schedule import Schedule
+from pptpp.engines.schedule import Schedule, Stakes
 from pptpp.engines.streams import Streams
 from pptpp.engines.task import Task
 from pptpp.engines.tracker import Cursor
@@ -62,7 +62,7 @@ class Round:
         self.spent, self.log_evidence = roots.calls.clone(), roots.log_evidence.clone()
         self.rows: list[Tensor] = []
         self.masses: list[Tensor] = []
-        self.banked = self.spent.new_zeros(len(self.spent), len(task.queries), 4)
+        self.stakes = Stakes(task.queries, self.spent)
 
     def run(self, streams: Streams, report: Callable[[int], object]) -> None:
         """`report` is told each step's model calls."""
@@ -188,13 +188,10 @@ class Round:
 
     def _width(self, step: int, cases: Groups, fork: Fork) -> Tensor:
         """Record the step, and say how many rows each case may have at the next."""
-        self.banked += cases.sum(self.ledger.page.gain)
-        given = self.banked[..., GIVEN]
-        is_formula = given.new_tensor([query.measure == "truth" for query in self.task.queries]) > 0
-        yes = torch.where(is_formula, self.banked[..., SUM], given)
-        no = torch.where(is_formula, (given - yes).clamp(min=0), given)
         self.rows.append(cases.sizes)
-        self.masses.append(torch.stack([cases.sum(fork.open_mass), yes, no], -1))
+        self.masses.append(
+            self.stakes.after(cases.sum(self.ledger.page.gain), cases.sum(fork.open_mass))
+        )
         horizon = cases.max(self.task.horizon(fork.cursors)) - 1
         return self.schedule.width(step + 1, self.spent, self.masses[-1], horizon)
 

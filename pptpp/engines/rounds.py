@@ -109,20 +109,20 @@ class _Rounds:
         allowance = self.limit.clamp(max=_FIRST_TRY) if precise else self.limit
         cost = self._cost(profile)
         while self.active.any():
-            # Paths whose number of steps is left to chance need some slack.
-            slack = torch.where((self.horizon <= _SHORT) | self.engine._paces, 1.0, 0.93)
-            size = torch.where(cost > 0, (slack * allowance - self.first_calls) / cost, 1.0)
+            # Paths whose number of steps is left to chance need some slack, and the last few of
+            # them a reserve.
+            aim = allowance * torch.where(self.horizon <= _SHORT, 1.0, 0.96)
+            slack = torch.where((self.horizon <= _SHORT) | self.engine._paces, 1.0, 0.95)
+            size = torch.where(cost > 0, (slack * aim - self.first_calls) / cost, 1.0)
             size = size.clamp(1, self.most_rows // (1 + self.steers)).long() * self.active
             paces = self.engine._paces
-            done = self._round(
-                Schedule(size, allowance, self.limit, self.most_rows, profile, paces)
-            )
+            done = self._round(Schedule(size, aim, self.limit, self.most_rows, profile, paces))
             allowance = self._enter(done).minimum(self.limit)
             # A round that left most of its calls unused ran out of paths, and so would another.
             self.active &= done.spent >= 0.05 * size * cost
             profile = self._profile(done)
             cost = self._cost(profile)
-            self.active &= self.limit > (0.02 if precise else 0.1) * budget
+            self.active &= self.limit > (0.02 if precise else 0.15) * budget
             self.active &= (allowance > 0) & (allowance >= 4 * cost + self.first_calls)
         return self.results
 

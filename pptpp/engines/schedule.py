@@ -4,15 +4,22 @@ A query with no short horizon first gets a small pilot round. Its `Profile` says
 answer is still at stake at each step, and so what a path costs.
 """
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from pptpp.engines.evidence import GIVEN, SUM
+from pptpp.query import Compiled
+
 # A case is not thinned below this many paths while much is at stake, so that what stays open when
 # the budget ends is measured, and not lost to chance.
 _FEWEST = 12
+# A pilot stops once the stake is below this.
+_SEEN_ENOUGH = 0.12
 # Steering foresees the early steps well, so the last few get more: up to 1 + LATE times as much.
 LATE = 3.0
 LATE_DECAY = 0.6
@@ -21,6 +28,29 @@ LATE_DECAY = 0.6
 def stake(open_mass: Tensor, yes: Tensor, no: Tensor) -> Tensor:
     """The open probability as a share of itself plus the rarer outcome found so far."""
     return open_mass / (open_mass + (yes + 1e-30).minimum(no + 1e-13))
+
+
+class Stakes:
+    """Keeps count, through a round, of what is open and what was banked for yes and for no."""
+
+    def __init__(self, queries: Sequence[Compiled], like: Tensor) -> None:
+        self.is_formula = like.new_tensor([query.measure == "truth" for query in queries]) > 0
+        unbounded = [query.kind == "mean" and query.bounds[1] == math.inf for query in queries]
+        self.grows = like.new_tensor(unbounded) if any(unbounded) else None
+        self.banked = like.new_zeros(len(like), len(queries), 4)
+        self.steps, self.lasted = 0, torch.ones_like(self.banked[..., 0])
+
+    def after(self, gain: Tensor, open_mass: Tensor) -> Tensor:
+        """[cases, queries, 3]: open, yes and no, after a step that banked `gain`."""
+        self.banked += gain
+        given = self.banked[..., GIVEN]
+        yes = torch.where(self.is_formula, self.banked[..., SUM], given)
+        no = torch.where(self.is_formula, (given - yes).clamp(min=0), given)
+        if self.grows is not None:
+            # A path that has lasted many times the usual adds about that many times as much.
+            self.steps, self.lasted = self.steps + 1, self.lasted + open_mass
+            open_mass = (open_mass * (1 + self.grows * self.steps / self.lasted / 2)).clamp(max=1)
+        return torch.stack([open_mass, yes, no], -1)
 
 
 @dataclass(frozen=True)
@@ -62,8 +92,8 @@ class Profile:
             alive = pad(rows, (0, 0, 0, 1))
             demand = alive.scatter(0, length, alive.gather(0, (length - 1).clamp(min=0)))
             demand = demand.minimum(4 * need)
-        # What was still open when the round stopped may well last twice as long again.
-        further = (horizon - length[0] - 1).minimum(2 * length[0]).clamp(min=0)
+        # What was still open when the round stopped may well last as long again.
+        further = (horizon - length[0] - 1).minimum(length[0]).clamp(min=0)
         return Profile(need, demand, demand.gather(0, length)[0] * further)
 
     def cost(self, step: int) -> Tensor:
@@ -98,17 +128,23 @@ class Schedule:
         steps_left = horizon.clamp(1, 1 + step / 2)
         if self.profile is None:
             need = stake(*masses.unbind(-1)).amax(-1)
-            generosity, fewest = 1 if self.paces else 4, (self.size * need).clamp(max=2)
+            need = need * (need > _SEEN_ENOUGH)
+            wanted, fewest = (
+                self.size * need * (1 if self.paces else 4),
+                (need > 0) * self.size.clamp(max=2),
+            )
         else:
-            need, generosity = masses[..., 0].amax(-1), 16 if self.paces else 4
+            need = masses[..., 0].amax(-1)
             if step < len(self.profile.need):
                 need, demand = need.maximum(self.profile.need[step]), self.profile.demand[step]
                 planned = torch.where(demand > 0, self.profile.cost(step) / demand, 0)
                 steps_left = steps_left.maximum(planned)
+            # Spare calls go to the steps that matter. A thin tail would cost more time than calls.
+            wanted = self.size * need * (0.6 + 8 * need.sqrt() if self.paces else 4)
             # Below this, one path stands for less than the answer's standard error.
             fewest = (8 * self.size.double().sqrt() * need).minimum(self.size).clamp(max=_FEWEST)
         affordable = (self.allowance - spent).clamp(min=0) / steps_left
-        width = affordable.minimum(generosity * self.size * need).maximum(fewest)
+        width = affordable.minimum(wanted).maximum(fewest)
         left = self.limit - spent
         out_of_calls = left < fewest.minimum(horizon)
         return width.minimum(left).clamp(max=self.most_rows).masked_fill(out_of_calls, 0)
