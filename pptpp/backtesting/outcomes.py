@@ -45,12 +45,14 @@ class Question:
         return Question(model, query, compiled.measure, moments, seed)
 
     def factor(self, log: Log) -> float:
-        """What turns the log's times into those of the query."""
-        return unit_factor(self.model, log) if self.timed else 1.0
+        """What turns the log's times into the model's. A model without a unit may ignore them."""
+        return 1.0 if self.model.unit is None else unit_factor(self.model, log)
 
     @property
     def timed(self) -> bool:
-        return any(speaks_of_time(node) for node in self.query.walk()) or bool(self.moments.ages)
+        """Whether the query or the moments need a clock, and not just a count of events."""
+        given = bool(self.moments.ages or self.moments.nows)
+        return given or any(speaks_of_time(node) for node in self.query.walk())
 
     def as_seen(self, log: Log) -> Log:
         """`log` with the model's pooled and closing marks."""

@@ -1,6 +1,7 @@
 """`backtest`, from its arguments to its report."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -23,6 +24,7 @@ from pptpp.situations import as_log
 CUTS = 2000
 # The baseline costs no model calls, so it learns from more cuts of a training log than are scored.
 _MORE_TO_LEARN = 10
+_AGES = 50
 
 
 def backtest(
@@ -96,7 +98,8 @@ def backtest_shards(
     question = Question.of(model, compiled, Moments.of(now, age, model.unit), check_seed(seed))
     shards = shard(log)
     table, weights = weighed(shards, question, most)
-    known = None if train is None else _training_cuts(shard(train), question, most)
+    oldest = table["entry"][~table["settled"]].max()
+    known = None if train is None else _training_cuts(shard(train), question, most, oldest)
 
     wanted = table.loc[table["status"] == "scored", ["case", "number", "age", "outcome"]]
     found = shards(partial(forecast, question, wanted, options))
@@ -150,10 +153,14 @@ def weighed(shards: Shards, question: Question, most: int | None) -> tuple[pd.Da
     return cuts.assign(status=status, weight=weight), weights
 
 
-def _training_cuts(shards: Shards, question: Question, most: int | None) -> pd.DataFrame:
-    """A training log lies at other dates, so given times become cuts after its events."""
-    moments = Moments(ages=question.moments.ages)
-    question = Question(question.model, question.query, question.measure, moments, question.seed)
+def _training_cuts(
+    shards: Shards, question: Question, most: int | None, oldest: float
+) -> pd.DataFrame:
+    """The scorable cuts of a training log. No case was cut at a greater age than `oldest`."""
+    if question.moments.nows:
+        # A training log lies at other dates, and a date finds a case at any of its ages alike.
+        ages = (np.arange(_AGES) + 0.5) / _AGES * oldest
+        question = replace(question, moments=Moments(ages=tuple(np.unique(ages))))
     try:
         cuts, _ = weighed(shards, question, most and most * _MORE_TO_LEARN)
     except Error as fault:

@@ -117,7 +117,9 @@ def _training(
 ) -> Training | None:
     """None if the model has nothing to learn."""
     if str(given.pop("method", None) or "svi").casefold() != "svi":
-        raise Error(f"method= is for a model with a PyroSample, and {type(model).__name__} has none.")
+        raise Error(
+            f"method= is for a model with a PyroSample, and {type(model).__name__} has none."
+        )
     settings = settings_for(model, len(log.mark), given)
     data = checked = encode_scored(model, log, sites)
     if held_out is None:

@@ -9,6 +9,7 @@ import numpy as np
 FEW, LONG = 10, 50
 # More validation events than this would cost time and settle nothing.
 ENOUGH = 100_000
+SMALL_LOG = 30_000
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,9 @@ class Pieces:
         """
         size = np.log1p(self.read.clip(alike))
         # Cases of one length all end at the same step; a batch of only those would mislead.
-        order = np.argsort(size if random is None else size + 0.2 * random.normal(size=len(self)))
+        # Mixing them costs padding, which a small log can afford.
+        blur = 1.0 if self.read.sum() < SMALL_LOG else 0.2
+        order = np.argsort(size if random is None else size + blur * random.normal(size=len(self)))
         cost = self.scored[order] + 1
         batch = (cost.cumsum() - cost / 2) * max(round(cost.sum() / events), 1) // cost.sum()
         groups = np.split(order, np.flatnonzero(np.diff(batch)) + 1)

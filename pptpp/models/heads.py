@@ -98,5 +98,5 @@ class EndHead(nn.Module):
         self.linear = nn.Linear(width, 1)
         nn.init.constant_(self.linear.bias, -2.0)
 
-    def forward(self, vector: Tensor) -> None:
-        pyro.sample("end", dist.Bernoulli(logits=self.linear(vector)[..., 0]))
+    def forward(self, vector: Tensor, shift: Tensor | float = 0.0) -> None:
+        pyro.sample("end", dist.Bernoulli(logits=self.linear(vector)[..., 0] + shift))

@@ -18,6 +18,9 @@ from pptpp.units import SECONDS
 
 # With fewer cases than this, the time since a case began is a mere index into the training log.
 FEW_CASES = 20
+# Where marks close a case, the logit of ending starts this far up after one and down before one.
+# Otherwise the silence of cases that an export cut off is too readily taken for an ending.
+CLOSURE = 5.0
 # Brings log counts to about the size of the other inputs.
 COUNT_SCALE = 0.3
 
@@ -82,6 +85,7 @@ class TallyMix(Model):
         self.mark_head = kind.mark_head_type(context, hidden, marks + 2 * self.tallies.channels)
         self.mornings = Mornings(hidden) if self.second and conventions.hours else None
         self.inputs = inputs
+        self.closing = [at for at, mark in enumerate(self.marks) if mark in conventions.closing]
 
     def start(self, cases: Cases) -> Tallied:
         rows, like = len(cases), self.embedding.weight
@@ -100,7 +104,7 @@ class TallyMix(Model):
         context = torch.cat([*parts, COUNT_SCALE * sizes[:, 0]] if self.counted else parts, -1)
         vector = self.trunk(context).relu_()
         if self.conventions.endings:
-            self.end_head(vector)
+            self.end_head(vector, self._closure(counts))
         gaps, mornings = self.gap_head(vector, scale), self.mornings
         if mornings is not None and isinstance(gaps, LogNormalMixture):
             clock = state.origin + state.time * self.second
@@ -141,6 +145,11 @@ class TallyMix(Model):
         time = nn.functional.pad(histories.events.time, (1, 0))[case, position]
         traits, origin = start.traits[case], start.origin[case]
         return inputs, start._replace(latest=latest, traits=traits, origin=origin, time=time)
+
+    def _closure(self, counts: Tensor) -> Tensor | float:
+        if not self.closing:
+            return 0.0
+        return torch.where(counts[:, 0, self.closing].sum(-1) > 0, CLOSURE, -CLOSURE)
 
     def _inputs(self, event: Event, origin: Tensor) -> Tensor:
         conventions, mark = self.conventions, self.embedding(event.mark)

@@ -149,7 +149,15 @@ def test_a_split_by_calendar_time_scores_only_later_cases(tickets):
     past, later = log.split_at(200)
     result = pptpp.backtest(DESK, later, "T(close) <= 4h", train=past, **QUICK)
     assert result.cuts["now"].min() > 200
-    assert abs(result.scores["baseline"]["bias"]) < 0.15
+    assert abs(result.scores["baseline"]["bias"]) < 3.5 * result.scores["baseline_stderr"]["bias"]
+
+
+def test_a_baseline_for_given_dates_learns_from_cases_that_have_been_silent():
+    # Just after it opens, half of the tickets close within 2 h. On a given date few open ones do.
+    cases = [[(start, "open"), (start + (1, 39)[start % 2], "close")] for start in range(400)]
+    past, later = pptpp.read_log(cases, closing="close").split_at(200)
+    result = pptpp.backtest(DESK, later, "T(close) <= 2h", now=[300.5, 301.5], train=past, **QUICK)
+    assert scored(result)["baseline"].max() == pytest.approx(3 / 40, abs=0.03)
 
 
 @pytest.mark.parametrize("query", ["T(close) <= 4h # $x^$", "E[N(reply)]", "T(close)"])
