@@ -1,5 +1,7 @@
 """A connection to Dask workers, and the work that can be sent to them."""
 
+from __future__ import annotations
+
 import logging
 import os
 import pickle
@@ -9,7 +11,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -18,12 +20,14 @@ from pptpp.asking import ask, check_seed, named_queries, sites_of
 from pptpp.backtesting import Backtest
 from pptpp.backtesting.running import backtest_shards
 from pptpp.cluster import folders
-from pptpp.cluster.sharding import Sharded, shard
 from pptpp.errors import Error, import_extra
 from pptpp.events import Log
 from pptpp.events.ordering import sort_ids
 from pptpp.events.table import to_arrow
 from pptpp.protocol import Model
+
+if TYPE_CHECKING:
+    from pptpp.cluster.sharding import Sharded
 
 # Pyro's handlers are shared between threads, and a cluster that we join may run several a worker.
 _ONE_AT_A_TIME = threading.Lock()
@@ -55,7 +59,7 @@ class Cluster:
             stack.callback(client.close)
             self._client, self._stack = client, stack.pop_all()
 
-    def __enter__(self) -> "Cluster":
+    def __enter__(self) -> Cluster:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -122,6 +126,8 @@ class Cluster:
         )
 
     def _shard(self, model: Model, reading: Mapping[str, Any] | None, source: Any) -> Sharded:
+        from pptpp.cluster.sharding import shard  # needs the extra, as the imports in `_map` do
+
         least = _SHARDS_A_WORKER * max(len(self._client.nthreads()), 1)
         options = {**model.conventions.reading, **(reading or {})}
         return shard(self._client, self._gather, source, options, least)

@@ -8,7 +8,7 @@ read together with the same few witness rows of the whole log.
 import math
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
@@ -20,7 +20,6 @@ import pyarrow as pa
 import pyarrow.dataset
 from dask import delayed
 
-from pptpp.cluster.sharding import EVENTS_A_SHARD, Gather
 from pptpp.cluster.witnesses import witnesses
 from pptpp.errors import Error
 from pptpp.events import Log, read_log
@@ -31,6 +30,8 @@ from pptpp.events.rows import LIFECYCLES, joined_times, located
 from pptpp.events.table import HEAD_ROWS, Table, distinct, encode, names_in, trimmed
 from pptpp.events.times import read_times
 
+Gather = Callable[[list[Any]], list[Any]]
+EVENTS_A_SHARD = 500_000
 # Column names of a log are trimmed, so these cannot clash with one.
 _ROW, _SHARD = " row", " shard"
 # A step of the shuffle splits a table this many ways, so that tasks grow as n log n and not n².

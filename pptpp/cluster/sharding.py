@@ -2,19 +2,18 @@
 
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from dask import delayed
 
+from pptpp.cluster.partitions import EVENTS_A_SHARD, Gather, Partitions
 from pptpp.events import Log, clock, read_log
 from pptpp.events.formats import READERS
 from pptpp.events.formats.files import suffix
-
-Gather = Callable[[list[Any]], list[Any]]
-EVENTS_A_SHARD = 500_000
 
 
 @dataclass(frozen=True)
@@ -32,10 +31,6 @@ def shard(
 
     Workers read Parquet themselves. Any other source is read here and sent to them.
     """
-    from dask import delayed
-
-    from pptpp.cluster.partitions import Partitions
-
     partitions = Partitions.of(source, reading) if _is_parquet(source) else None
     if partitions is None:
         whole = source if isinstance(source, Log) else read_log(source, **reading)

@@ -4,22 +4,35 @@ Dates are whole microseconds, and they are subtracted before they become floats.
 moments such as `now` go through the same arithmetic, so that equal times stay equal.
 """
 
-from __future__ import annotations
-
 from datetime import timezone
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
 
 from pptpp.errors import Error, quoted
+from pptpp.events.provenance import Provenance
 from pptpp.events.spellings import DATE_DIRECTIVES
 from pptpp.events.table import BadValue, to_arrow
 from pptpp.events.times import EPOCHS, Times, read_times
 from pptpp.units import SECONDS
 
-if TYPE_CHECKING:
-    from pptpp.events.log import Log
+
+class Clocked(Protocol):
+    """The part of a `Log` that is its clock."""
+
+    @property
+    def origin(self) -> np.ndarray: ...
+    @property
+    def dated(self) -> bool: ...
+    @property
+    def unit(self) -> str | None: ...
+    @property
+    def epoch(self) -> str | None: ...
+    @property
+    def utc_offset(self) -> np.ndarray | None: ...
+    @property
+    def provenance(self) -> Provenance | None: ...
 
 
 def ticks_in(unit: str | None) -> float:
@@ -37,7 +50,7 @@ def since(moment: Any, origin: np.ndarray, unit: str | None) -> np.ndarray:
     return span
 
 
-def at(log: Log, case: np.ndarray, time: np.ndarray) -> np.ndarray:
+def at(log: Clocked, case: np.ndarray, time: np.ndarray) -> np.ndarray:
     """The clock times that lie `time` after the starts of the cases `case`."""
     if not log.dated:
         return log.origin[case] + time
@@ -45,7 +58,7 @@ def at(log: Log, case: np.ndarray, time: np.ndarray) -> np.ndarray:
     return log.origin[case].astype("M8[us]", copy=False) + ticks.view("m8[us]")
 
 
-def shown(log: Log, values: np.ndarray) -> Any:
+def shown(log: Clocked, values: np.ndarray) -> Any:
     """Clock times as the user wrote them; in UTC if cases have different offsets."""
     if log.epoch:
         ticks = values.view(np.int64)
@@ -57,7 +70,7 @@ def shown(log: Log, values: np.ndarray) -> Any:
     return pd.DatetimeIndex(values).tz_localize("UTC").tz_convert(zone)
 
 
-def moments(log: Log, given: Any, what: str) -> np.ndarray:
+def moments(log: Clocked, given: Any, what: str) -> np.ndarray:
     """Times that a user gave as `what`, on the clock of `log`."""
     spelling = log.provenance.time_format if log.provenance else None
     zoned = log.utc_offset is not None
@@ -96,7 +109,7 @@ def read_moments(
     return times
 
 
-def written(log: Log, moment: Any) -> str:
+def written(log: Clocked, moment: Any) -> str:
     """One clock time for a message, in a form that can be given back as `now` or `until`."""
     value = shown(log, np.array([moment]))[0]
     return str(pd.Timestamp(value)) if log.dated and not log.epoch else f"{value:.16g}"

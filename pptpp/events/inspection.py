@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pptpp.errors import Error, quoted
-from pptpp.events import clock, ties
+from pptpp.events import clock
 from pptpp.events.log import Log
 from pptpp.events.reading import read_log
 from pptpp.markup import untypeset, visible
@@ -108,7 +108,7 @@ def _facts(log: Log) -> Iterator[tuple[str, str]]:
             f"{clock.written(log, log.origin.min())} to {clock.written(log, ends.max())}",
         )
         yield "durations", _spread(log.last, log.unit)
-        gaps = ties.scored_gaps(log)
+        gaps = log.scored_gaps
         if gaps.any():
             yield "gaps", _spread(gaps[gaps > 0], log.unit)
         tick = f"the clock ticks every {_span(log.resolution, log.unit)}"

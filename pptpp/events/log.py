@@ -13,19 +13,10 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from pptpp.errors import Error, quoted, suggestion
-from pptpp.events import clock, ties
+from pptpp.events import clock, splits, ties
+from pptpp.events.provenance import Provenance
 from pptpp.events.table import as_text, names_in, to_arrow
 from pptpp.markup import untypeset
-
-
-@dataclass(frozen=True)
-class Provenance:
-    """What `read_log` understood of its source, for `inspect` to show."""
-
-    source: str
-    columns: Mapping[str, str | None]
-    time_format: str | None
-    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -86,8 +77,9 @@ class Log:
     ) -> Log:
         """A log of events that are in order already, case after case, `lengths[i]` in case `i`.
 
-        `marks` may come in any order. `fields` are other fields of the log. By default cases are
-        numbered from 0, start at 0, are finished, and were watched up to their last event.
+        `marks` may come in any order; text stands for its characters. `fields` are other fields of
+        the log. By default cases are numbered from 0, start at 0, are finished, and were watched
+        up to their last event.
 
         >>> Log.from_arrays([2, 1], [0, 1, 0], ["open", "close"], [0.0, 3.0, 0.0]).watched
         array([3., 0.])
@@ -95,7 +87,14 @@ class Log:
         offsets = np.concatenate([[0], np.cumsum(np.asarray(lengths, dtype=np.int64))])
         cases = len(offsets) - 1
         times = None if time is None else np.asarray(time, dtype=np.float64)
-        names, rank = np.unique(np.array(marks, dtype=object), return_inverse=True)
+        names, rank = np.unique(np.array(list(marks), dtype=object), return_inverse=True)
+        index = np.asarray(mark)
+        if index.shape != (offsets[-1],) or (times is not None and times.shape != index.shape):
+            raise Error(f"lengths add up to {offsets[-1]}, so mark and time must be that long.")
+        if len(index) and not (
+            index.dtype.kind in "iu" and 0 <= index.min() <= index.max() < len(rank)
+        ):
+            raise Error(f"mark must hold indices into marks, from 0 to {len(rank) - 1}.")
         ids = fields.pop("ids") if "ids" in fields else [str(i) for i in range(cases)]
         defaults: dict[str, Any] = {
             "unit": None,
@@ -106,7 +105,7 @@ class Log:
         return cls(
             ids=np.asarray(ids, dtype=object),
             offsets=offsets,
-            mark=rank[np.asarray(mark)] if offsets[-1] else rank[:0],
+            mark=rank[index] if len(index) else rank[:0],
             marks=tuple(names),
             time=times,
             **defaults | fields,
@@ -149,12 +148,23 @@ class Log:
     @cached_property
     def gaps(self) -> np.ndarray:
         """The time before each event, since the last event or the case's start; 0 for a tie."""
-        return ties.gaps(self)
+        if self.time is None:
+            raise Error("This log has no times, so it has no gaps.")
+        return ties.gaps(self.time, self.offsets, self.origin)
+
+    @property
+    def scored_gaps(self) -> np.ndarray:
+        """The gaps that a model explains: all but that of an event which opens its case."""
+        return np.delete(self.gaps, self.offsets[:-1][(self.lengths > 0) & self.opens_with_event])
 
     @cached_property
     def resolution(self) -> float:
         """The clock's tick in `unit` if the log has ties, else 0."""
-        return ties.resolution(self)
+        if self.time is None or self.scored_gaps.all():
+            return 0.0
+        if not self.dated:
+            return ties.tick_of_numbers(self.gaps, self.origin)
+        return ties.tick_of_dates(clock.at(self, self.case, self.time)) / clock.ticks_in(self.unit)
 
     def to_frame(self) -> pd.DataFrame:
         """A row per event: `case`, `time` (on the log's own clock), `mark`, and any attributes."""
@@ -172,21 +182,7 @@ class Log:
         cases = np.flatnonzero(wanted) if wanted.dtype == bool else wanted.astype(np.int64)
         cases = np.where(cases < 0, cases + len(self), cases)
         first = self.offsets[cases]
-        lengths = self.offsets[cases + 1] - first
-        offsets = np.concatenate([[0], np.cumsum(lengths)])
-        events = np.arange(offsets[-1]) + np.repeat(first - offsets[:-1], lengths)
-        return replace(
-            self,
-            ids=self.ids[cases],
-            offsets=offsets,
-            mark=self.mark[events],
-            time=None if self.time is None else self.time[events],
-            origin=self.origin[cases],
-            utc_offset=None if self.utc_offset is None else self.utc_offset[cases],
-            finished=self.finished[cases],
-            watched=self.watched[cases],
-            attributes={name: values[cases] for name, values in self.attributes.items()},
-        )
+        return self._runs(cases, first, self.offsets[cases + 1] - first)
 
     def select(self, ids: str | Iterable[Any]) -> Log:
         """The cases with these ids, in this order."""
@@ -251,21 +247,66 @@ class Log:
 
     def split(self, fractions: Sequence[float] = (0.8, 0.2), seed: int = 0) -> tuple[Log, ...]:
         """Deal whole cases at random into parts of these shares, none of them empty."""
-        from pptpp.events.splits import by_case
-
-        return by_case(self, fractions, seed)
+        return tuple(self.take(part) for part in splits.deal(len(self), fractions, seed))
 
     def split_at(self, moment: Any) -> tuple[Log, Log]:
-        """The log as an export at `moment` would have shown it, and the cases that start later."""
-        from pptpp.events.splits import by_time
+        """The log as an export at `moment` would have shown it, and the cases that start later.
 
-        return by_time(self, moment)
+        That a case had no later event is itself knowledge of the future, so an earlier case is
+        finished only if it had had a closing mark. A model learns other endings from silence.
+        """
+        if self.time is None:
+            raise Error("This log has no times, so it can only be split by case.")
+        cut = clock.moments(self, [moment], "The time of the split")[0]
+        elapsed = clock.since(cut, self.origin, self.unit)
+        begun = elapsed >= 0
+        if not begun.any():
+            first = clock.written(self, self.origin.min())
+            raise Error(f"No case had started by {moment}: the first starts at {first}.")
+        horizon = np.where(self.finished, elapsed, np.minimum(elapsed, self.watched))
+        until = cut if self.until is None else self.until
+        until = until if isinstance(until, str) else min(cut, until)
+        return replace(self.take(begun).cut(horizon[begun]), until=until), self.take(~begun)
 
     def windows(self, events: int) -> Log:
-        """Cut long cases into consecutive windows of `events` events, each a case of its own."""
-        from pptpp.events.splits import windows
+        """Cut long cases into consecutive windows of `events` events, each a case of its own.
 
-        return windows(self, events)
+        Every gap is scored exactly once. Where cases open with an event, a window opens with the
+        last event of the window before it; otherwise it starts at the time of that event.
+        """
+        overlap = int(self.opens_with_event and self.time is not None)
+        case, number, first, lengths = splits.windows(self.offsets, events, overlap)
+        cut, shift = self._runs(case, first, lengths), np.zeros(len(case))
+        if self.time is not None:
+            shift[number > 0] = self.time[first[number > 0] - 1 + overlap]
+        final = first + lengths == self.offsets[case + 1]
+        names = zip(cut.ids, number + 1, final & (number == 0), strict=True)
+        cut = replace(
+            cut,
+            ids=np.array([name if whole else f"{name}/{k}" for name, k, whole in names], object),
+            time=None if cut.time is None else cut.time - np.repeat(shift, lengths),
+            origin=clock.at(self, case, shift),
+            finished=cut.finished & final,
+            until=self.until if final.all() else "last",
+        )
+        return replace(cut, watched=np.where(final, cut.watched - shift, cut.last))
+
+    def _runs(self, cases: np.ndarray, first: np.ndarray, lengths: np.ndarray) -> Log:
+        """A case for each of `cases`, with `lengths` events from the event `first` on."""
+        offsets = np.concatenate([[0], np.cumsum(lengths)])
+        events = np.arange(offsets[-1]) + np.repeat(first - offsets[:-1], lengths)
+        return replace(
+            self,
+            ids=self.ids[cases],
+            offsets=offsets,
+            mark=self.mark[events],
+            time=None if self.time is None else self.time[events],
+            origin=self.origin[cases],
+            utc_offset=None if self.utc_offset is None else self.utc_offset[cases],
+            finished=self.finished[cases],
+            watched=self.watched[cases],
+            attributes={name: values[cases] for name, values in self.attributes.items()},
+        )
 
     def _count(self, flags: np.ndarray) -> np.ndarray:
         return np.diff(np.searchsorted(np.flatnonzero(flags), self.offsets))

@@ -11,9 +11,10 @@ from pptpp.errors import Error, quoted
 from pptpp.events import clock, formats
 from pptpp.events.attributes import read_attribute
 from pptpp.events.columns import Choice, choose, find
-from pptpp.events.log import Log, Provenance
+from pptpp.events.log import Log
 from pptpp.events.marks import pool_marks
 from pptpp.events.ordering import sort_events, sort_ids
+from pptpp.events.provenance import Provenance
 from pptpp.events.rows import Rows, located, read_rows
 from pptpp.events.table import names_in
 from pptpp.events.watching import watch

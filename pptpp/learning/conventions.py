@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from pptpp.events import Log, clock
-from pptpp.events.ties import scored_gaps
 from pptpp.learning.attributes import describe, seconds
 from pptpp.protocol import Conventions
 
@@ -24,7 +23,7 @@ def conventions_of(log: Log, factor: float | None) -> Conventions:
 
 
 def _timing(log: Log, factor: float) -> dict[str, Any]:
-    resolution, gaps = log.resolution * factor, scored_gaps(log) * factor
+    resolution, gaps = log.resolution * factor, log.scored_gaps * factor
     span = float(log.watched.max()) * factor or 1.0
     positive = gaps[gaps > 0] if gaps.any() else np.array([resolution or span])
     seen = np.where(gaps > 0, gaps, resolution / 2) if len(gaps) else positive

@@ -10,7 +10,7 @@ import numpy as np
 import pyro
 import torch
 
-from pptpp.errors import Error
+from pptpp.errors import Error, quoted
 from pptpp.events import Log, read_log
 from pptpp.learning import processes
 from pptpp.learning.conventions import conventions_of
@@ -88,6 +88,12 @@ def _adapt(model: Model, log: Log, device: torch.device) -> Sites:
     elif log.resolution and not model.conventions.resolution:
         resolution = log.resolution * unit_factor(model, log)
         model.conventions = replace(model.conventions, resolution=resolution)
+    if log.closing and not log.closed.any():
+        warnings.warn(
+            f"No case has a closing mark ({', '.join(map(quoted, log.closing))}), so the model "
+            "cannot learn how cases close. Check the names, or fit on a log with closed cases.",
+            stacklevel=4,
+        )
     if log.finished.any() and not sites.ends:
         warnings.warn(
             f'{name} has no "end" site, so each finished case is read as stopping at its last '

@@ -1,5 +1,6 @@
 import json
 import sys
+import warnings
 from pathlib import Path
 
 import pyro
@@ -33,6 +34,12 @@ def test_evaluate_reads_a_log_as_fit_did(capsys):
     expected = pptpp.evaluate(pptpp.load("model"), log).to_dict()
     assert json.loads(capsys.readouterr().out) == expected
     assert Path("plot.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_fit_warns_if_no_case_has_a_closing_mark(capsys):
+    with warnings.catch_warnings(action="always"):
+        assert run("fit log.csv -o model --epochs 1 --closing archived") == 0
+    assert 'No case has a closing mark ("archived")' in capsys.readouterr().err
 
 
 def test_a_users_model_is_named_as_module_and_class(capsys):

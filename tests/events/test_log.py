@@ -49,6 +49,13 @@ def test_from_arrays_sorts_the_marks():
     assert (log.marks, rows(log)) == (("a", "z"), [("1", 1, "z"), ("1", 2, "a")])
 
 
+def test_from_arrays_takes_text_as_marks_and_checks_the_indices():
+    assert rows(Log.from_arrays([2], [0, 1], "ba")) == [("0", "b"), ("0", "a")]
+    for mark, message in [([0, 2], "indices"), ([0, -1], "indices"), ([0], "that long")]:
+        with pytest.raises(Error, match=message):
+            Log.from_arrays([2], mark, "ba")
+
+
 @pytest.mark.parametrize("scale", [1, 60, 1e4, 1e-4])
 def test_the_resolution_scales_with_the_times(scale):
     times = np.array([0.1, 0.3, 0.1 + 0.2, 0.6, 1.3]) * scale

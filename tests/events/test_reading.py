@@ -77,6 +77,13 @@ def test_marks_alone():
     assert (log.time, log.resolution) == (None, 0)
 
 
+@pytest.mark.parametrize("source", [[list("a b")], list("a b")])
+def test_a_blank_is_a_mark_in_a_list_of_marks_alone(source):
+    assert read_log(source).to_frame()["mark"].tolist() == ["a", " ", "b"]
+    with pytest.raises(Error, match="event 2: there is no mark"):
+        read_log([["a", "", "b"]])
+
+
 def test_bad_rows_are_dropped_and_counted_on_request(write):
     path = write("case,time,mark,age\n1,,x,1\n1,1,a,2\n,,,\n2,soon,y,3\n1,2,,4\n1,3,b,5\n1,4,b,6\n")
     log = read_log(path, drop_bad_rows=True, attributes=["age"])

@@ -37,13 +37,18 @@ def read(source: Sequence[Any] | Mapping[Any, Any]) -> Table:
         if all(_is_row(row, len(names)) for row in source):
             return frame.read(pd.DataFrame(list(source), columns=names, dtype=object))
     if not any(_is_list(event) for event in source):
-        marks = pa.table({"mark": to_arrow(list(source))})
-        return Table.of(marks, lambda row: f"event {row + 1}", roles={"time": False})
+        marks = pa.table({"mark": to_arrow(_spelt_marks(source))})
+        return Table.of(marks, lambda row: f"event {row + 1}", roles={"time": False}, verbatim=True)
     return of_cases({str(number): events for number, events in enumerate(source)})
 
 
 def _is_list(value: Any) -> bool:
     return isinstance(value, list | tuple | np.ndarray | pd.Series)
+
+
+def _spelt_marks(marks: Sequence[Any]) -> list[Any]:
+    """Marks alone may be characters or tokens, so blanks count, and only "" is missing."""
+    return [None if isinstance(mark, str) and not mark else mark for mark in marks]
 
 
 def _is_row(row: Any, width: int) -> bool:
@@ -72,9 +77,12 @@ def of_cases(cases: dict[str, Any]) -> Table:
         if not is_pair(event) if timed else _is_list(event):
             kind = "a pair (time, mark)" if timed else "a mark"
             raise Error(f"{place(row)} is {event!r}, where {kind} is needed.")
-    columns = {"case": ids, "mark": [event[1] for event in events] if timed else events}
+    columns = {
+        "case": ids,
+        "mark": [event[1] for event in events] if timed else _spelt_marks(events),
+    }
     if timed:
         columns["time"] = [event[0] for event in events]
     roles: dict[str, str | bool] = {"case": "case", "time": timed and "time", "mark": "mark"}
     table = pa.table({name: to_arrow(values) for name, values in columns.items()})
-    return Table.of(table, place, roles=roles, cases=list(cases))
+    return Table.of(table, place, roles=roles, cases=list(cases), verbatim=not timed)
