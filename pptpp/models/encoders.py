@@ -4,6 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence
 
+from pptpp.models.recurrence import gru_outputs
+
 Memory = tuple[Tensor, ...]
 
 
@@ -83,6 +85,11 @@ class GRU(_Fused):
 
     def step(self, memory: Memory, inputs: Tensor) -> Memory:
         return (torch.gru_cell(inputs, memory[0], *self.network.all_weights[0]),)
+
+    def unroll(self, inputs: Tensor) -> Tensor:
+        if inputs.device.type != "cpu":
+            return super().unroll(inputs)
+        return gru_outputs(inputs, self.network.all_weights[0])
 
 
 class LSTM(_Fused):
