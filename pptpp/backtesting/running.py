@@ -189,6 +189,11 @@ def _compare(
     elif question.measure != "truth":
         never = np.isinf(outcome) | np.isinf(ours["forecast"] + plain["forecast"].fillna(0)).values
         score = partial(scores.of_amounts, level=level_of(question.query), finite=~never)
+        if unbounded := (np.isinf(ours["high"]) & ~never).sum():
+            notes.append(
+                f"At {unbounded:,} cuts the model's interval has no upper end: over 5% of the "
+                "probability lay on never, or was still open when the budget ended."
+            )
         if never.any():
             notes.append(
                 f"At {never.sum():,} cuts the outcome or a forecast is never, and errors and "

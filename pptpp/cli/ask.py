@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from pptpp.cli.cluster_options import add_cluster_options, cluster_from
 from pptpp.cli.log_options import add_log_options, read_log_from, reading_options
 from pptpp.cli.model_options import add_model_argument, load_model, plain_warnings
+from pptpp.cli.outputs import check_apart
 from pptpp.cli.plot_options import add_plot_option, save_plot
 from pptpp.cli.query_options import add_query_options, pairs, query_options
 from pptpp.errors import Error
@@ -69,6 +70,9 @@ def run(args: argparse.Namespace) -> None:
         raise Error("A folder of answers cannot be drawn. Leave out --plot, or write to one file.")
     if args.output and not folder:
         check_table_path(args.output)
+    check_apart(args.output, args.log)
+    if args.sort and any(map(_is_term, _queries(args))):
+        raise Error("--sort needs one number a case. Put a bare term in median(…) or E[…].")
     term = _term_to_draw(args) if args.plot else None
     model = load_model(args)
     options = query_options(args) | {"rtol": args.rtol, "atol": args.atol, "now": args.now}
@@ -100,15 +104,24 @@ def run(args: argparse.Namespace) -> None:
     save_plot(args.plot, lambda: (plots.distribution if term else plots.answers)(result))
 
 
-def _term_to_draw(args: argparse.Namespace) -> Any:
-    """The query if it is a bare term, else None. What cannot be drawn is refused here."""
+def _queries(args: argparse.Namespace) -> list[Any]:
     from pptpp.asking import named_queries
+
+    return list((named_queries(args.query) or {"": args.query}).values())
+
+
+def _is_term(query: Any) -> bool:
     from pptpp.query.compiling import as_query
 
-    first, *others = (named_queries(args.query) or {"": args.query}).values()
+    return as_query(query).kind == "distribution"
+
+
+def _term_to_draw(args: argparse.Namespace) -> Any:
+    """The query if it is a bare term, else None. What cannot be drawn is refused here."""
+    first, *others = _queries(args)
     if others:
         raise Error(f"--plot draws one query, and {args.query} holds {1 + len(others)}.")
-    if as_query(first).kind != "distribution":
+    if not _is_term(first):
         return None
     if args.log is not None and args.case is None:
         raise Error(

@@ -1,10 +1,13 @@
 """Cut held-out cases at past moments, ask, and compare with what happened."""
 
 import argparse
+from collections.abc import Mapping
+from typing import Any
 
 from pptpp.cli.cluster_options import add_cluster_options, cluster_from
 from pptpp.cli.log_options import add_log_options, read_log_from, reading_options
 from pptpp.cli.model_options import add_model_argument, load_model, plain_warnings
+from pptpp.cli.outputs import check_apart
 from pptpp.cli.plot_options import add_plot_option, save_plot
 from pptpp.cli.query_options import add_query_options, query_options
 from pptpp.errors import Error
@@ -15,6 +18,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("log", metavar="LOG", help="cases that the model was not fitted on")
     parser.add_argument("query", metavar="QUERY", help="the query to test")
     parser.add_argument("--train", metavar="LOG", help="the log that the baseline learns from")
+    parser.add_argument(
+        "--split-at",
+        metavar="TIME",
+        help="score only the cases that start later; the baseline learns from the log up to then",
+    )
     moments = parser.add_argument_group("where to cut (default: just after each event)")
     moments.add_argument("--now", action="append", metavar="TIME", help="at this time; repeatable")
     moments.add_argument(
@@ -36,6 +44,7 @@ def run(args: argparse.Namespace) -> None:
 
     if args.output:
         check_table_path(args.output)
+    check_apart(args.output, args.log, args.train)
     options = query_options(args) | {"now": args.now, "age": args.age}
     if args.cuts is not None:
         if args.cuts != "all" and not args.cuts.isdecimal():
@@ -44,15 +53,27 @@ def run(args: argparse.Namespace) -> None:
     model = load_model(args)
     if cluster := cluster_from(args):
         with cluster, plain_warnings():
-            options |= {"train": args.train, "reading": reading_options(args)}
-            result = cluster.backtest(model, args.log, args.query, **options)
+            # Workers read the files themselves, but a split is made here.
+            whole = args.split_at is None
+            log, train = (args.log, args.train) if whole else _logs(args, model.conventions.reading)
+            options |= {"train": train, "reading": reading_options(args)}
+            result = cluster.backtest(model, log, args.query, **options)
     else:
-        log, train = (
-            path and read_log_from(path, args, **model.conventions.reading)
-            for path in (args.log, args.train)
-        )
+        log, train = _logs(args, model.conventions.reading)
         result = backtest(model, log, args.query, train=train, **options)
     print(json_text(result.to_dict()) if args.json else result)
     if args.output:
         write_table(result.cuts, args.output)
     save_plot(args.plot, result.plot)
+
+
+def _logs(args: argparse.Namespace, reading: Mapping[str, Any]) -> tuple[Any, Any]:
+    """The log to score, and the one that the baseline learns from or None."""
+    log = read_log_from(args.log, args, **reading)
+    train = None if args.train is None else read_log_from(args.train, args, **reading)
+    if args.split_at is None:
+        return log, train
+    past, later = log.split_at(args.split_at)
+    if not len(later):
+        raise Error(f"No case starts after {args.split_at}, so none is left to score.")
+    return later, past if train is None else train

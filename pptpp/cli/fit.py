@@ -1,12 +1,11 @@
 """Fit a model to an event log, and save it."""
 
 import argparse
-import os
 from dataclasses import replace
 
 from pptpp.cli.log_options import add_log_options, read_log_from
 from pptpp.cli.model_options import add_device_option, import_class, plain_warnings
-from pptpp.errors import Error
+from pptpp.cli.outputs import check_apart
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -18,6 +17,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="tallymix (the default), another built-in model, or module:Class for your own",
     )
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="default: 0")
+    parser.add_argument(
+        "--split-at", metavar="TIME", help="learn only from what an export at this time had shown"
+    )
     add_device_option(parser)
     group = parser.add_argument_group("training")
     group.add_argument("--epochs", type=float, metavar="N", help="stop after this many passes")
@@ -38,10 +40,11 @@ def run(args: argparse.Namespace) -> None:
     from pptpp.saving import save
 
     check_writable(args.output)
-    if os.path.realpath(args.output) == os.path.realpath(args.log):
-        raise Error(f"{args.output} is the log itself. Give the model another name.")
+    check_apart(args.output, args.log)
     kind = import_class(args.model) if ":" in (args.model or "") else args.model
     log = read_log_from(args.log, args)
+    if args.split_at is not None:
+        log, _ = log.split_at(args.split_at)
     names = "seed device epochs time_limit learning_rate batch_events validation checkpoint"
     with plain_warnings():
         model = fit(log, kind, **{name: getattr(args, name) for name in names.split()})

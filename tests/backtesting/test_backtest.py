@@ -142,6 +142,7 @@ def test_never_is_scored_apart_from_the_size_of_the_error(tickets):
     wrong = (np.isinf(cuts["outcome"]) != np.isinf(cuts["forecast"])).mean()
     assert result.scores["model"]["never_wrong"] == pytest.approx(wrong)
     assert np.isfinite(result.scores["model"]["absolute_error"]) and "never" in result.notes[-1]
+    assert np.isinf(result.scores["model"]["width_90"]) and "no upper end" in result.notes[-2]
 
 
 def test_a_split_by_calendar_time_scores_only_later_cases(tickets):
@@ -202,3 +203,22 @@ def test_the_command_prints_json_and_writes_the_plot_and_the_cuts(tickets, tmp_p
     assert printed["counts"] == expected.counts
     assert len(pd.read_csv(tmp_path / "cuts.csv")) == 600
     assert ElementTree.parse(tmp_path / "plot.svg").getroot().tag.endswith("svg")
+
+
+def test_the_commands_split_one_file_by_calendar_time(tickets, tmp_path, capsys, monkeypatch):
+    from pptpp.cli import main
+
+    monkeypatch.chdir(tmp_path)
+    replace(tickets, origin=np.arange(300.0)).to_frame().to_csv("log.csv", index=False)
+    reading = ["log.csv", "--unit", "h", "--closing", "close", "--split-at"]
+    past, later = pptpp.read_log("log.csv", unit="h", closing="close").split_at(250)
+    assert main(["fit", *reading, "250", "-o", "model", "--model", "poisson"]) == 0
+    assert f"251 cases, {len(past.mark):,} events" in capsys.readouterr().out
+
+    line = ["T(close) <= 4h", "--budget", "300", "--seed", "0", "--json"]
+    assert main(["backtest", "model", *reading, "250", *line]) == 0
+    expected = pptpp.backtest(pptpp.load("model"), later, line[0], train=past, **QUICK)
+    printed = json.loads(capsys.readouterr().out)
+    assert printed["scores"]["brier"] == pytest.approx(expected.scores.loc["brier"].to_dict())
+    assert main(["backtest", "model", *reading, "900", *line]) == 2
+    assert "No case starts after 900" in capsys.readouterr().err
