@@ -3,12 +3,11 @@
     PPTPP_DATA=... python benchmarks/forecasts.py [--split test] [LOG ...]
 
 Cases are dealt 65/15/20 into training, validation and test. Scores are on validation unless
-`--split test` is given, and then everything learns from the first two parts. Fitted models and
-finished rows are kept in benchmarks/runs/forecasts/; delete them to start afresh.
+`--split test` is given, and then everything learns from the first two parts. Finished work is kept
+in benchmarks/runs/forecasts/SPLIT/; after a change to the model, delete `model` there.
 """
 
 import argparse
-import json
 import os
 import time
 from pathlib import Path
@@ -25,7 +24,6 @@ from pptpp.backtesting.outcomes import Question
 from pptpp.backtesting.running import weighed
 from pptpp.query import compile_query
 
-FIT_SECONDS = {"sepsis": 60, "helpdesk": 60, "loans": 180}
 TRAINING_CUTS = 100_000
 
 
@@ -93,27 +91,50 @@ def loss(forecast, outcome, measure):
     return abs(forecast - outcome) ** (2 if measure == "truth" else 1)
 
 
-def compare(model, train, held, features, query, args):
+def rivals(model, train, held, features, query, cuts):
+    """The cuts that a backtest of `held` scores, with what boosting and the baseline say."""
     compiled = compile_query(query, model.marks, unit=model.unit, timed=True, ends=True)
     question = Question.of(model, compiled, Moments(), seed=0)
-    started = time.process_time()
-    result = pptpp.backtest(model, held, query, cuts=args.cuts, budget=args.budget, seed=0)
-    seconds = time.process_time() - started
     known, _ = weighed(lambda work: [work(train)], question, TRAINING_CUTS)
-    cuts, _ = weighed(lambda work: [work(held)], question, args.cuts)
-    cuts = cuts.assign(model=result.cuts["forecast"])[result.cuts["status"] == "scored"]
-    cuts["boosting"] = boosted(features, known, cuts, compiled.measure)
-    cuts["baseline"] = baseline.by_last_mark(question, known, cuts)["forecast"]
+    asked, _ = weighed(lambda work: [work(held)], question, cuts)
+    known, asked = (each[each["status"] == "scored"] for each in (known, asked))
+    return asked.assign(
+        measure=compiled.measure,
+        boosting=boosted(features, known, asked, compiled.measure),
+        baseline=baseline.by_last_mark(question, known, asked)["forecast"],
+    )
+
+
+def forecasts(model, held, query, cuts, budget):
+    started = time.process_time()
+    said = pptpp.backtest(model, held, query, cuts=cuts, budget=budget, seed=0).cuts
+    return said.assign(seconds=time.process_time() - started)
+
+
+def compare(cuts, said):
+    """A row of the table. A cut that the model left unanswered gets the baseline's forecast."""
+    said, measure = said.loc[cuts.index], cuts["measure"].iloc[0]
+    answered = said["status"] == "scored"
+    cuts = cuts.assign(model=said["forecast"].where(answered, cuts["baseline"]))
     losses = {
-        who: scores.mean(loss(cuts[who], cuts["outcome"], compiled.measure), np.ones(len(cuts)))
+        who: scores.mean(loss(cuts[who], cuts["outcome"], measure), np.ones(len(cuts)))
         for who in ("model", "boosting", "baseline")
     }
-    row = {"cuts": len(cuts), "errors": result.counts["error"], "seconds": seconds}
+    row = {"cuts": len(cuts), "unanswered": (~answered).sum(), "seconds": said["seconds"].iloc[0]}
     row |= {who: score.value for who, score in losses.items()}
     for who in ("boosting", "baseline"):
         row[f"over {who}"] = row["model"] / row[who]
         row[f"± {who}"] = (losses["model"] - losses[who]).stderr(cuts["case"]) / row[who]
-    return row | {"coverage": result.scores["model"].get("coverage_90")}, cuts
+    if measure != "truth":
+        row["coverage"] = cuts["outcome"].between(said["low"], said["high"]).mean()
+    return row
+
+
+def kept(path, make, *arguments):
+    """The table `make(*arguments)`, made only if `path` does not hold it yet."""
+    if not path.exists():
+        make(*arguments).to_parquet(path)
+    return pd.read_parquet(path)
 
 
 def rows_for(name, args):
@@ -122,18 +143,21 @@ def rows_for(name, args):
     train, held, test = log.split((0.65, 0.15, 0.2), seed=0)
     if args.split == "test":
         train, held = log.select([*train.ids, *held.ids]), test
-    path = args.runs / f"{name}-{args.split}.pptpp"
+    ours, theirs = args.runs / args.split / "model", args.runs / args.split / "rivals"
+    for folder in (ours, theirs):
+        folder.mkdir(parents=True, exist_ok=True)
+    path = ours / f"{name}.pptpp"
     if not path.exists():
-        pptpp.save(pptpp.fit(train, seed=0, time_limit=FIT_SECONDS[name]), path)
+        started = time.process_time()
+        pptpp.save(pptpp.fit(train, seed=0), path)
+        print(f"Fitted {name} in {time.process_time() - started:.0f} CPU seconds.", flush=True)
     model, features = pptpp.load(path), prefix_features(log)
     for kind, query in QUESTIONS[name].items():
-        stem = f"{path.stem}-{kind}-{args.cuts}-{args.budget}"
-        done = args.runs / f"{stem}.json"
-        if not done.exists():
-            row, cuts = compare(model, train, held, features, query, args)
-            cuts.to_parquet(args.runs / f"{stem}.parquet")
-            done.write_text(json.dumps(row))
-        yield {"log": name, "question": kind} | json.loads(done.read_text())
+        stem, asked = f"{name}-{kind}-{args.cuts}", (query, args.cuts)
+        cuts = kept(theirs / f"{stem}.parquet", rivals, model, train, held, features, *asked)
+        path = ours / f"{stem}-{args.budget}.parquet"
+        said = kept(path, forecasts, model, held, *asked, args.budget)
+        yield {"log": name, "question": kind} | compare(cuts, said)
 
 
 def main():
@@ -144,7 +168,6 @@ def main():
     parser.add_argument("--budget", type=int, default=2000)
     parser.add_argument("--runs", type=Path, default=Path(__file__).parent / "runs" / "forecasts")
     args = parser.parse_args()
-    args.runs.mkdir(parents=True, exist_ok=True)
     table = pd.DataFrame(row for name in args.logs for row in rows_for(name, args))
     print(table.to_string(index=False, float_format="{:.4g}".format))
     close, better = (table["over boosting"] <= 1.05).sum(), (table["over baseline"] < 1).sum()
