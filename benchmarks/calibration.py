@@ -1,6 +1,6 @@
 """Bias and error bars of each sampling engine on queries with known answers.
 
-    PPTPP_DATA=... python -m benchmarks.calibration [--seeds 100] [--budget 10000] [--jobs N]
+    PPTPP_DATA=... python -m benchmarks.calibration [--seeds 100] [--budget 5000] [--jobs N]
 
 Each line is asked of a log that holds its history once for each seed. A case's random stream
 depends on its id, so those are independent runs.
@@ -77,7 +77,7 @@ def measure(job, seeds, budget):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=100)
-    parser.add_argument("--budget", type=int, default=10_000)
+    parser.add_argument("--budget", type=int, default=5000)
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--engines", nargs="+", default=ENGINES)
     parser.add_argument("--only", default="", help="only lines whose model or group has this name")

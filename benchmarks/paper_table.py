@@ -74,7 +74,7 @@ def run(args: argparse.Namespace, name: str, kind: str, split: int, deadline: fl
     result = args.runs / f"{name}-{kind}-{split}.json"
     checkpoint = result.with_suffix(".checkpoint")
     training, validation, test = parts(args.data, name, split)
-    began = time.time()
+    began, working = time.time(), time.process_time()
     if began >= deadline:
         return "not started"
     model = learning.fit(
@@ -84,15 +84,16 @@ def run(args: argparse.Namespace, name: str, kind: str, split: int, deadline: fl
         validation=validation,
         device=args.device,
         checkpoint=checkpoint,
-        time_limit=min(args.fit_limit, deadline - began),
+        epochs=args.epochs,
+        time_limit=deadline - began,
         progress=False,
     )
-    seconds = time.time() - began
-    if seconds >= deadline - began and seconds < args.fit_limit:
+    seconds, epochs = time.process_time() - working, model.learning_curve[-1][0]
+    if time.time() >= deadline:
         return "stopped at a checkpoint"
     scores = pptpp.evaluate(model, test)
     row = {"set": name, "model": kind, "split": split, **scores.to_dict(), "seconds": seconds}
-    row |= {"epochs": model.learning_curve[-1][0], "cut_short": seconds >= args.fit_limit}
+    row |= {"epochs": epochs, "cut_short": epochs >= args.epochs}
     if name == "taxi":
         # EasyTPP does not score the event that opens a sequence, not even its mark.
         openings = pptpp.evaluate(model, test.cut(0.0))
@@ -132,7 +133,7 @@ def show(results: pd.DataFrame, models: list[str]) -> None:
         table(score, SETS, rows)
     runs = {kind: [of(kind, name) for name in SETS] for kind in models}
     rows = {k: [f"{len(r)} ({r['cut_short'].sum()})" for r in row] for k, row in runs.items()}
-    table("splits (of them cut short by --fit-limit)", SETS, rows)
+    table("splits (of them cut short by --epochs)", SETS, rows)
     if "log_likelihood" in results:
         rows = {kind: [cell(of(kind, "taxi")["log_likelihood"])] for kind in models}
         table("log-likelihood per event", ("taxi",), rows)
@@ -148,7 +149,7 @@ def main() -> None:
     parser.add_argument("--splits", type=int, default=5, help="for taxi, seeds on its one split")
     parser.add_argument("--jobs", type=int, default=1, help="fits at once, on a thread each")
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--fit-limit", type=float, default=math.inf, help="seconds for one fit")
+    parser.add_argument("--epochs", type=float, default=500, help="the most for one fit")
     parser.add_argument("--time-limit", type=float, default=math.inf, help="seconds for all")
     args = parser.parse_args()
     if args.data is None:

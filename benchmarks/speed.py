@@ -1,6 +1,6 @@
 """The speed of answers, each beside its limit or its peer in the same run.
 
-    PPTPP_DATA=... python -m benchmarks.speed [answers engines precision cases growth] [--device cuda]
+    PPTPP_DATA=... python -m benchmarks.speed [PART ...] [--device cuda]
 
 Figures are the best of a few runs, in seconds of wall time on one thread.
 """
@@ -110,9 +110,8 @@ def cases(device):
     seconds, one = best(lambda: pptpp.ask(model, query, budget=1_000_000, seed=0), 2)
     many, table = best(lambda: pptpp.ask(model, query, log, now=24, budget=1000, seed=0), 1)
     rate, large = table["calls"].sum() / many, one.calls / seconds
-    print(
-        f"one query {large:,.0f} calls/s; 10,000 cases at 1,000 calls {rate:,.0f} ({rate / large:.0%})"
-    )
+    print(f"one query: {large:,.0f} calls/s")
+    print(f"10,000 cases at 1,000 calls each: {rate:,.0f} calls/s ({rate / large:.0%})")
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     print(f"{len(log) / many:,.0f} cases/s; peak memory {peak:.1f} GB")
 

@@ -1,10 +1,10 @@
 """The study of Boyd et al. (2022) on LSTMs without time, with the tree engine added.
 
-    PPTPP_DATA=... python -m benchmarks.study [--jobs N] [--device cuda] [--settings NAME ...]
+    PPTPP_DATA=... python -m benchmarks.study [--jobs N] [--settings NAME ...]
 
-Engines run on one thread each. The truth, which --device works out, is exact where that fits and
-else a long importance run; its own variance is taken off the squared errors. The mark asked about
-is the one that really came. It resumes from benchmarks/runs/.
+The mark asked about is the one that really came. The truth is exact where that fits, and else a long
+run whose own variance is taken off the squared errors: of importance sampling for the headline and
+the language model, and of the tree engine elsewhere. It resumes from benchmarks/runs/.
 """
 
 import argparse
@@ -15,6 +15,7 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import cache
 from multiprocessing import get_context
+from urllib.parse import quote
 
 import numpy as np
 import pandas as pd
@@ -24,8 +25,8 @@ import pptpp
 from benchmarks.subjects import RUNS, model_of, repeated, samples
 from pptpp.models import tempered
 
-DATA = ["shakespeare", "mooc", "reddit"]
-ENGINES = ["naive", "importance", "beam", "hybrid", "auto, unprepared", "auto"]
+DATA = ("shakespeare", "mooc", "reddit")
+ENGINES = ("naive", "importance", "beam", "hybrid", "auto, unprepared", "auto")
 HEADLINE = "τ(a) = 8"
 
 
@@ -35,6 +36,11 @@ class Setting:
     horizon: int = 8
     budget: int = 5600
     temperature: float = 1.0
+    data: tuple[str, ...] = DATA[:2]
+    engines: tuple[str, ...] = ENGINES[1:]
+    truth: tuple[str, int] = ("tree", 80_000)
+    histories: int = 24
+    seeds: int = 10
 
     def query(self, sample):
         a = sample.marks[self.horizon - 1]
@@ -45,14 +51,20 @@ class Setting:
 
 
 HIT = "τ({a}) = {k}"
+WHOLE = {"data": DATA, "engines": ENGINES}
 SETTINGS = {
-    HEADLINE: Setting(HIT),
-    **{f"τ(a) = {k}": Setting(HIT, horizon=k) for k in (3, 5, 11, 20)},
+    HEADLINE: Setting(HIT, **WHOLE, truth=("importance", 1_000_000)),
+    "τ(a) = 3": Setting(HIT, 3, **WHOLE, truth=("exact", 10_000)),
+    **{f"τ(a) = {k}": Setting(HIT, k, **WHOLE) for k in (5, 11)},
     "X[8] = a": Setting("X[{k}] = {a}"),
     "τ(a) < τ(b)": Setting("τ({a}) < τ({b}) and τ({a}) <= 30"),
     "N(a, 8) = n": Setting("N({a}, {k}) = {n}"),
-    **{f"{calls:,} calls": Setting(HIT, budget=calls) for calls in (700, 22_400)},
     **{f"temperature {heat}": Setting(HIT, temperature=heat) for heat in (0.5, 2.0)},
+    "700 calls": Setting(HIT, budget=700),
+    "16,800 calls": Setting(HIT, budget=16_800, truth=("tree", 160_000)),
+    "language model": Setting(
+        HIT, 3, 100, 1.0, ("distilgpt2",), ENGINES[:-1], ("importance", 3000), 8, 4
+    ),
 }
 
 
@@ -69,8 +81,8 @@ class Entropy(pptpp.Engine):
 
 
 @cache
-def variant(name, temperature, prepared, device="cpu"):
-    model = model_of(name, device)
+def variant(name, temperature, prepared):
+    model = model_of(name)
     if temperature != 1:
         model = tempered(model, temperature)
         return pptpp.prepare(model, budget=200_000) if prepared else model
@@ -80,41 +92,39 @@ def variant(name, temperature, prepared, device="cpu"):
     return model
 
 
-def truths(name, label, histories, calls, device):
-    setting = SETTINGS[label]
-    model, rows = variant(name, setting.temperature, False, device), []
-    for number, sample in enumerate(samples(name, histories)):
-        asked = (model, setting.query(sample), sample.history)
-        engine, entropy = "exact" if setting.horizon <= 4 else "importance", Entropy()
-        budget = calls * (4 if label == HEADLINE else 1)
+def truths(name, label):
+    setting, rows = SETTINGS[label], []
+    engine, budget = setting.truth
+    model = variant(name, setting.temperature, engine == "tree")
+    for number, sample in enumerate(samples(name, setting.histories)):
+        asked, entropy = (model, setting.query(sample), sample.history), Entropy()
         truth = pptpp.ask(*asked, engine=engine, budget=budget, seed=10**6 + number)
         if label == HEADLINE:
             pptpp.ask(*asked, engine=entropy, budget=2000, seed=0)
-        rows.append({"truth": truth.value, "doubt": truth.stderr, "entropy": entropy.total})
-    return pd.DataFrame(rows).assign(data=name, setting=label, history=range(histories))
+        rows.append({"truth": truth.value, "slack": truth.stderr, "entropy": entropy.total})
+    return pd.DataFrame(rows).assign(data=name, setting=label, history=range(len(rows)))
 
 
-def estimates(name, label, engine, histories, seeds):
-    torch.set_num_threads(1)
+def estimates(name, label, engine):
     setting, tables = SETTINGS[label], []
     model = variant(name, setting.temperature, engine == "auto")
-    for number, sample in enumerate(samples(name, histories)):
+    for number, sample in enumerate(samples(name, setting.histories)):
         query = setting.query(sample)
         options = {"engine": engine.split(",")[0], "budget": setting.budget, "seed": number}
-        log = repeated(sample.history, 1 if engine == "beam" else seeds)
+        log = repeated(sample.history, 1 if engine == "beam" else setting.seeds)
         table = pptpp.ask(model, query, log, **options)
         if label == HEADLINE:
-            began = time.perf_counter()
+            began = time.process_time()
             pptpp.ask(model, query, sample.history, **options)
-            table["seconds"] = time.perf_counter() - began
+            table["seconds"] = time.process_time() - began
         tables.append(table.assign(data=name, setting=label, engine=engine, history=number))
     return pd.concat(tables).drop(columns=["query", "now", "notes", "error"])
 
 
 def cached(function, *arguments):
-    parts = [str(part) for part in (function.__name__, *arguments) if part not in ("cpu", "cuda")]
-    path = RUNS / "study" / ("-".join(parts).encode().hex()[:200] + ".csv")
+    path = RUNS / "study" / f"{quote(' '.join([function.__name__, *arguments]), ' ')}.csv"
     if not path.exists():
+        torch.set_num_threads(1)
         path.parent.mkdir(parents=True, exist_ok=True)
         function(*arguments).to_csv(path, index=False)
     return pd.read_csv(path)
@@ -122,23 +132,22 @@ def cached(function, *arguments):
 
 def report(table):
     relative = table["value"] / table["truth"] - 1
-    slack = 1.96 * table["doubt"]
+    slack = 1.96 * table["slack"]
     below, above = (
         np.hypot(table[end] - table["value"], slack) for end in ("interval_low", "interval_high")
     )
     error = table["truth"] - table["value"]
     table = table.assign(
         absolute=relative.abs(),
-        squared=relative**2 - (table["doubt"] / table["truth"]) ** 2,
+        squared=relative**2 - (table["slack"] / table["truth"]) ** 2,
         covered=((-below <= error * (1 + 1e-9)) & (error <= above)) | (relative.abs() < 1e-5),
         width=(table["interval_high"] - table["interval_low"]) / (2 * 1.96),
     )
 
-    def show(title, figures, digits="{:.3g}"):
+    def show(title, figures):
         figures = figures.unstack("engine")
-        print(
-            f"\n{title}\n{figures[[e for e in ENGINES if e in figures]].to_string(float_format=digits.format)}"
-        )
+        figures = figures[[engine for engine in ENGINES if engine in figures]]
+        print(f"\n{title}\n{figures.to_string(float_format='{:.3g}'.format)}")
 
     keys = ["setting", "data", "engine"]
     groups = table.groupby(keys, sort=False)
@@ -174,28 +183,23 @@ def report(table):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", nargs="+", default=DATA)
+    parser.add_argument("--data", nargs="+", help="only these of each setting's models")
     parser.add_argument("--settings", nargs="+", default=list(SETTINGS), choices=SETTINGS)
-    parser.add_argument("--histories", type=int, default=24)
-    parser.add_argument("--seeds", type=int, default=10)
-    parser.add_argument("--truth-calls", type=int, default=2_000_000, help="4× for the headline")
     parser.add_argument("--jobs", type=int, default=1)
-    parser.add_argument("--device", default="cpu")
     args = parser.parse_args()
-    cells = [(name, label) for label in args.settings for name in args.data]
-    for name in args.data:
-        model_of(name, args.device)
+    cells = [(name, label) for label in args.settings for name in SETTINGS[label].data]
+    cells = [cell for cell in cells if not args.data or cell[0] in args.data]
+    for name, _ in cells:
+        model_of(name)
     with ProcessPoolExecutor(args.jobs, get_context("spawn")) as pool:
         jobs = [
-            pool.submit(cached, estimates, *cell, engine, args.histories, args.seeds)
+            [pool.submit(cached, estimates, *cell, engine) for engine in SETTINGS[cell[1]].engines]
+            + [pool.submit(cached, truths, *cell)]
             for cell in cells
-            for engine in ENGINES
         ]
-        known = [
-            cached(truths, *cell, args.histories, args.truth_calls, args.device) for cell in cells
-        ]
-        found = pd.concat(job.result() for job in jobs)
-    report(found.merge(pd.concat(known), on=["data", "setting", "history"], suffixes=("_own", "")))
+        found = pd.concat(job.result() for own in jobs for job in own[:-1])
+        known = pd.concat(own[-1].result() for own in jobs)
+    report(found.merge(known, on=["data", "setting", "history"]))
 
 
 if __name__ == "__main__":

@@ -14,10 +14,11 @@ from pathlib import Path
 import numpy as np
 
 import pptpp
+from pptpp.models import LanguageModel
 
 RUNS = Path(__file__).parent / "runs"
 PAST, FUTURE = 12, 30
-EPOCHS = 30
+EPOCHS = 15
 # Name: the data, the model, and how the log is read.
 SUBJECTS = {
     "shakespeare": ("text/shakespeare.txt.gz", "lstm", {}),
@@ -52,6 +53,8 @@ def parts(name):
 
 @cache
 def model_of(name, device="cpu"):
+    if name == "distilgpt2":
+        return LanguageModel("distilbert/distilgpt2").to(device)
     path = RUNS / f"subject-{name}.pptpp"
     if not path.exists():
         RUNS.mkdir(exist_ok=True)
@@ -68,8 +71,12 @@ def model_of(name, device="cpu"):
 
 @cache
 def samples(name, count):
-    held, random = parts(name)[1], np.random.default_rng(0)
-    if name == "shakespeare":
+    random = np.random.default_rng(0)
+    if name == "distilgpt2":
+        held = model_of(name).split("".join(parts("shakespeare")[1]))
+    else:
+        held = parts(name)[1]
+    if isinstance(held, list):
         starts = random.choice(len(held) - PAST - FUTURE, count, replace=False)
         texts = [held[at : at + PAST + FUTURE] for at in starts]
         return [Sample(text[:PAST], text[PAST:], None) for text in texts]

@@ -1,4 +1,4 @@
-"""The Python examples of the manual run, top to bottom on each page, and its links lead somewhere."""
+"""The manual's Python examples run, top to bottom on each page, and its links lead somewhere."""
 
 import re
 from pathlib import Path

@@ -52,8 +52,8 @@ def draw_futures(model: Model, sites: Sites, present: Present, count: int, stop:
         total += len(path)
         if total > MOST_EVENTS or step > MOST_EVENTS_IN_A_CASE:
             raise Error(
-                f"The simulation passed {MOST_EVENTS:,} events, or {MOST_EVENTS_IN_A_CASE:,} in one "
-                "case. The model may be explosive; ask for fewer cases or an earlier until=."
+                f"The simulation passed {MOST_EVENTS:,} events, or {MOST_EVENTS_IN_A_CASE:,} in "
+                "one case. The model may be explosive; ask for fewer cases or an earlier until=."
             )
     path, mark, time = map(torch.cat, zip(*columns, strict=True))
     order = path.argsort(stable=True)

@@ -24,18 +24,18 @@ class Groups:
     @cached_property
     def edges(self) -> Tensor:
         """Group g holds the rows from `edges[g]` up to `edges[g + 1]`."""
-        return torch.searchsorted(
-            self.index, torch.arange(self.count + 1, device=self.index.device)
-        )
+        groups = torch.arange(self.count + 1, device=self.index.device)
+        return torch.searchsorted(self.index, groups)
 
     @cached_property
     def sizes(self) -> Tensor:
-        return self.edges.diff()
+        return self.index.new_full((1,), len(self.index)) if self.count == 1 else self.edges.diff()
 
     @cached_property
     def rank(self) -> Tensor:
         """Each row's place in its group, from 0."""
-        return torch.arange(len(self.index), device=self.index.device) - self.edges[self.index]
+        rows = torch.arange(len(self.index), device=self.index.device)
+        return rows if self.count == 1 else rows - self.edges[self.index]
 
     def sum(self, values: Tensor) -> Tensor:
         """[rows, ...] to [groups, ...]."""

@@ -153,14 +153,15 @@ class Round:
         score = fork.weight
         if self.guide:
             score, expected = self.guide.appraise(fork, runs)
-        by_run = (width / run_cases.sizes.clamp(min=1))[run_cases.index]
         if engine._unbiased:
             by_run = width[run_cases.index] * run_cases.share(runs.sum(fork.open_mass.amax(1)))
             # A whole number of picks keeps a run's total weight steady.
             by_run = torch.where(by_run > 1, (by_run + 1e-6).floor(), by_run)
+        else:
+            by_run = (width / run_cases.sizes.clamp(min=1))[run_cases.index]
         stopped = width <= 0
         weight = fork.weight
-        if stopped[cases.index].any():
+        if stopped.any():
             weight, score = (part * ~stopped[cases.index, None] for part in (weight, score))
         random, whole = self.task.sites.timed or self.task.sites.latent, ledger.page.whole
         children = Children(weight, score, runs, by_run, whole, random, cases, run_cases, draws)
@@ -170,10 +171,10 @@ class Round:
         if not engine._paces:
             kept = children.thin(kept, by_run)
         left = self.schedule.limit - self.spent
-        if engine._unbiased:
-            kept = children.by_case().thin(kept, left.clamp(min=1))
-        else:
+        if not engine._unbiased:
             stopped |= Groups(cases.index[kept.row], cases.count).sizes > left
+        elif len(kept.row) > left.min():
+            kept = children.by_case().thin(kept, left.clamp(min=1))
         if stopped.any():
             kept = kept.take(~stopped[cases.index[kept.row]])
 
@@ -198,6 +199,8 @@ class Round:
     def _enter_leftovers(self, cases: Groups, fork: Fork, kept: Kept, stopped: Tensor) -> None:
         """Account for the children that were not kept whole."""
         ledger = self.ledger
+        if self.engine._unbiased and not ledger.certain and not stopped.any():
+            return
         dropped = stopped[cases.index] | (not self.engine._unbiased)
         certain = ledger.page.whole & ledger.certain
         rows = (dropped | certain).nonzero()[:, 0]

@@ -7,6 +7,7 @@ batch, on any device, and the caller's random state is never touched.
 import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -52,7 +53,9 @@ class Streams:
 
     def uniforms(self, purpose: object, case: Tensor, index: Tensor) -> Tensor:
         """Number `index` of each `case`'s stream: float64, strictly between 0 and 1."""
-        bits = (self.keys ^ _hash(self.path, purpose))[case] + index * _STEP
+        start = (self.keys ^ _hash(self.path, purpose))[case].add_(index, alpha=_STEP)
+        # Most draws are of a few numbers, on which numpy's operations take a quarter of the time.
+        bits: Any = start.numpy() if start.is_cpu else start
         for shift, multiplier in zip((30, 27), _MULTIPLIERS, strict=True):
             bits = (bits ^ ((bits >> shift) & (2 ** (64 - shift) - 1))) * multiplier
-        return ((bits >> 12).double() + (2**51 + 0.5)) / 2**52
+        return torch.as_tensor(bits >> 12).double().add_(2**51 + 0.5).mul_(2.0**-52)

@@ -105,14 +105,13 @@ class Surrogate:
         return worth
 
     def best(self, worth: Tensor, limit: int) -> tuple["Surrogate", Tensor]:
-        """One owner's `limit` states of most `worth`, leaving out the worthless, and their worth."""
+        """One owner's `limit` states of most `worth`, but none worthless, and their worth."""
         count = max(1, min(limit, int((worth > 1e-7).sum())))
         # What a state needs is worth at least as much and comes before it, so it is kept too.
         kept = worth.argsort(descending=True, stable=True)[:count].sort().values
         owner, code, depth, parent, seen, mean = (getattr(self, f.name)[kept] for f in fields(self))
-        return Surrogate(owner, code, depth, torch.searchsorted(kept, parent), seen, mean), worth[
-            kept
-        ]
+        parent = torch.searchsorted(kept, parent)
+        return Surrogate(owner, code, depth, parent, seen, mean), worth[kept]
 
     def successors(self, base: int) -> Tensor:
         """[states, base]: the longest context that each digit leads to; digit 0 changes nothing."""

@@ -1,7 +1,7 @@
 """A batch of cases, and the queries that share its paths."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -112,10 +112,8 @@ class Task:
         """The marks that all the queries treat alike: one mark of each class, and each mark's."""
         each = np.stack([query.graph.mark_class for query in self.queries])
         _, example, joint = np.unique(each, axis=1, return_index=True, return_inverse=True)
-        device = self.model.device
-        return torch.as_tensor(example, device=device), torch.as_tensor(
-            joint.ravel(), device=device
-        )
+        tensor = partial(torch.as_tensor, device=self.model.device)
+        return tensor(example), tensor(joint.ravel())
 
     @cached_property
     def membership(self) -> Tensor:
