@@ -2,9 +2,9 @@
 
     PPTPP_DATA=... python -m benchmarks.study [--jobs N] [--settings NAME ...]
 
-The mark asked about is the one that really came. The truth is exact where that fits, and else a long
-run whose own variance is taken off the squared errors: of importance sampling for the headline and
-the language model, and of the tree engine elsewhere. It resumes from benchmarks/runs/.
+The mark asked about is the one that really came. The truth is exact where that fits, and else a
+long run whose own variance is taken off the squared errors: of importance sampling for the headline
+and the language model, and of the tree engine elsewhere. It resumes from benchmarks/runs/.
 """
 
 import argparse
