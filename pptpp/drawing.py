@@ -57,9 +57,9 @@ def unit_square(ax: Axes | None, title: str, xlabel: str, ylabel: str) -> Axes:
     return ax
 
 
-def rows(ax: Axes | None, title: str, xlabel: str, names: Sequence[str]) -> Axes:
-    """Axes with a named row at each of y = 0, 1, …, from the top down."""
-    ax = axes(ax, title, xlabel, "", (WIDE[0], 1.3 + 0.2 * max(len(names), 2)))
+def rows(ax: Axes | None, title: str, xlabel: str, names: Sequence[str], least: int = 2) -> Axes:
+    """Axes with a named row at each of y = 0, 1, …, from the top down, and room for `least`."""
+    ax = axes(ax, title, xlabel, "", (WIDE[0], 1.3 + 0.2 * max(len(names), least)))
     ax.set_yticks(range(len(names)), [short(name) for name in names], **LITERAL)
     ax.set_ylim(len(names) - 0.3, -0.7)
     ax.tick_params(axis="y", length=0)

@@ -10,6 +10,7 @@ from pptpp.cli.cluster_options import add_cluster_options, cluster_from
 from pptpp.cli.log_options import add_log_options, read_log_from, reading_options
 from pptpp.cli.model_options import add_model_argument, load_model, plain_warnings
 from pptpp.cli.outputs import check_apart
+from pptpp.cli.pictures import add_picture_option, check_picture, draw_picture
 from pptpp.cli.plot_options import add_plot_option, save_plot
 from pptpp.cli.query_options import add_query_options, pairs, query_options
 from pptpp.errors import Error
@@ -44,6 +45,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add_cluster_options(parser)
     add_plot_option(output, "a distribution, or the highest answers")
+    add_picture_option(output)
     add_log_options(parser)
 
 
@@ -68,12 +70,15 @@ def run(args: argparse.Namespace) -> None:
         raise Error("A folder of answers has no order. Leave out --sort, or write to one file.")
     if folder and args.plot:
         raise Error("A folder of answers cannot be drawn. Leave out --plot, or write to one file.")
+    if args.picture and not args.plot:
+        raise Error("--picture chooses what --plot draws. Name the file with --plot.")
     if args.output and not folder:
         check_table_path(args.output)
     check_apart(args.output, args.log)
     if args.sort and any(map(_is_term, _queries(args))):
         raise Error("--sort needs one number a case. Put a bare term in median(…) or E[…].")
-    term = _term_to_draw(args) if args.plot else None
+    drawn = _query_to_draw(args) if args.plot else None
+    term = drawn if args.plot and not args.picture and _is_term(drawn) else None
     model = load_model(args)
     options = query_options(args) | {"rtol": args.rtol, "atol": args.atol, "now": args.now}
     options["attributes"] = pairs(args.attribute)
@@ -101,7 +106,10 @@ def run(args: argparse.Namespace) -> None:
         print(_shown(result) if is_table else result)
     if is_table and len(result) and result["error"].notna().all():
         raise Error(f"No case could be answered. The first: {result['error'].iloc[0]}")
-    save_plot(args.plot, lambda: (plots.distribution if term else plots.answers)(result))
+    if args.picture:
+        save_plot(args.plot, lambda: draw_picture(args.picture, model, drawn, history, options))
+    else:
+        save_plot(args.plot, lambda: (plots.distribution if term else plots.answers)(result))
 
 
 def _queries(args: argparse.Namespace) -> list[Any]:
@@ -116,14 +124,14 @@ def _is_term(query: Any) -> bool:
     return as_query(query).kind == "distribution"
 
 
-def _term_to_draw(args: argparse.Namespace) -> Any:
-    """The query if it is a bare term, else None. What cannot be drawn is refused here."""
+def _query_to_draw(args: argparse.Namespace) -> Any:
+    """The one query that was given. What cannot be drawn is refused here."""
     first, *others = _queries(args)
     if others:
         raise Error(f"--plot draws one query, and {args.query} holds {1 + len(others)}.")
-    if not _is_term(first):
-        return None
-    if args.log is not None and args.case is None:
+    if args.picture:
+        check_picture(args, _is_term(first))
+    elif _is_term(first) and args.log is not None and args.case is None:
         raise Error(
             "--plot draws the distribution of one case. Pick it with --case, or ask for one "
             "number a case, such as median(…)."

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 # Models compute in float32, so a smaller relative error is only rounding.
 _ROUNDING = 1e-7
 _EXACT_BUDGET = 10_000_000
+# Without an exact answer, the truth is estimated with this many times the largest budget.
+_REFERENCE = 30
 
 
 def convergence(
@@ -37,7 +39,8 @@ def convergence(
 ) -> Axes:
     """Draw each engine's root mean square error over `repeats` runs, against its budget.
 
-    Errors are measured from `truth`, by default the exact engine's answer. `options` are for `ask`.
+    Errors are measured from `truth`, by default the exact engine's answer, or where there is none
+    an answer from a far larger budget. `options` are for `ask`.
     """
     if not (isinstance(repeats, Integral) and repeats >= 1):
         raise Error(f"repeats is a whole number from 1 up, not {repeats!r}.")
@@ -61,9 +64,8 @@ def convergence(
     if truth is None:
         try:
             truth = answer("exact", _EXACT_BUDGET)
-        except Error as refusal:
-            advice = "Give truth=, such as the answer from a far larger budget."
-            raise Error(f"There is no exact answer to measure errors from. {advice}") from refusal
+        except Error:
+            truth = answer("auto", _REFERENCE * budgets[-1], run=repeats)
     target = float(truth)
     if not np.isfinite(target):
         raise Error(f"Errors cannot be measured from a truth of {target}.")
@@ -74,7 +76,10 @@ def convergence(
     errors = np.sqrt(np.square(np.array(values) - target).mean(2))
 
     ylabel = drawing.in_unit("root mean square error", sample.unit)
-    ax = drawing.axes(ax, f"{sample.query}\nTruth: {target:.6g}", "budget (model calls)", ylabel)
+    title = f"{sample.query}\nTruth: {target:.6g}"
+    if isinstance(truth, Answer) and truth.stderr > 0:
+        title += f" ± {truth.stderr:.2g}, itself an estimate"
+    ax = drawing.axes(ax, title, "budget (model calls)", ylabel)
     lines = ax.loglog(budgets, errors.clip(_ROUNDING * (abs(target) or 1)).T, "o-", markersize=4)
     names = [engine if isinstance(engine, str) else engine.name for engine in engines]
     drawing.legend(ax, list(zip(lines, names, strict=True)))

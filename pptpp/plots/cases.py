@@ -64,7 +64,8 @@ def draw_cases(log: Log, title: str, names: Sequence[str], ax: Axes | None, skip
     x, row = x[kept], row[kept]
     starts = pd.Series(x).groupby(row).min() if skip > _MOST_EVENTS else 0.0
 
-    ax = drawing.rows(ax, title, axis_label(log), names)
+    legend_lines = min(len(np.unique(log.mark[kept])), len(drawing.COLOURS) + 1)
+    ax = drawing.rows(ax, title, axis_label(log), names, least=max(legend_lines, 2))
     ax.hlines(np.arange(len(log)), starts, ends, color=drawing.PALE, linewidth=2, zorder=1)
     (going,) = np.nonzero(~log.finished | long)
     ax.plot(ends[going], going, linestyle="", marker=9, markersize=6, color=drawing.GREY)

@@ -26,14 +26,16 @@ def marks_by_gap(
     model: Model,
     history: Any,
     *,
+    now: Any = None,
     attributes: Mapping[str, Any] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Draw the probability of each mark for the event after `history`, against the gap before it.
 
     The axis spans the middle 99.5% of the model's gaps, and the grey hill shows where they fall.
+    `now` cuts a case of a log; the gap still counts from the last event before it.
     """
-    situation = one_case(model, history, None, attributes)
+    situation = one_case(model, history, now, attributes)
     name = type(model).__name__
     if not situation.sites.timed:
         raise Error(f"{name} has no time, so it has no gaps to draw.")

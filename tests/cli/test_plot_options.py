@@ -8,6 +8,7 @@ import pytest
 from pptpp.cli import main
 
 DESK = "pptpp.models.helpdesk:Helpdesk"
+CASE = f"ask {DESK} 'T(close) < 3h' --budget 200 --log log.csv --unit h --case t1"
 
 
 @pytest.fixture(autouse=True)
@@ -27,6 +28,11 @@ def folder(tmp_path, monkeypatch):
         (f"ask {DESK} 'X[2]' --budget 200", "escalate"),
         (f"ask {DESK} one.pq --budget 200 --log log.csv --unit h --case t1", "cumulative"),
         (f"ask {DESK} 'T(close) < 1h' --budget 200 --log log.csv --unit h", "t2"),
+        (f"{CASE} --picture futures --now 5", "20 simulated futures"),
+        (f"{CASE} --picture risk --now 5", "time from the case's start (h)"),
+        (f"{CASE} --picture marks-by-gap", 'The next mark after "reply"'),
+        (f"{CASE} --picture marks-by-gap --now 1", 'The next mark after "open"'),
+        (f"ask {DESK} 'X[2] = close' --budget 1000 --picture convergence", "importance"),
     ],
 )
 def test_commands_draw(line, shown):
@@ -49,11 +55,23 @@ def test_a_bad_path_is_refused_before_anything_is_read(line, path, message, caps
 
 
 @pytest.mark.parametrize(
-    ("line", "message"), [("two.pq", "holds 2"), ("one.pq --log log.csv", "--case")]
+    ("line", "message"),
+    [
+        ("two.pq", "holds 2"),
+        ("one.pq --log log.csv", "--case"),
+        ("X[1]=a --log log.csv --picture futures", "--case"),
+        ("X[1]=a --picture risk", "--log and --case"),
+        ("one.pq --picture convergence", "one number"),
+    ],
 )
 def test_ask_refuses_what_it_cannot_draw_before_the_model_is_read(line, message, capsys):
     assert main(["ask", "absent", *line.split(), "--plot", "plot.png"]) == 2
     assert message in capsys.readouterr().err
+
+
+def test_a_picture_needs_a_file(capsys):
+    assert main(["ask", "absent", "X[1]", "--picture", "futures"]) == 2
+    assert "--plot" in capsys.readouterr().err
 
 
 def test_drawing_a_log_loads_no_torch():

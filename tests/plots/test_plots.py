@@ -1,6 +1,7 @@
 """What is drawn is read back from the axes, and held to a closed form."""
 
 import math
+import re
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ import pyro
 import pyro.distributions as dist
 import pytest
 import torch
+from matplotlib import pyplot
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 from scipy import special, stats
@@ -74,6 +76,13 @@ def test_timelines_pool_rare_marks_and_cut_a_long_stream(ax):
     drawn = series(plots.timelines(log, ax=ax))
     assert len(drawn) == 9 and "42 other marks" in drawn
     assert sum(map(len, drawn.values())) == 500 and "cut after 500" in ax.get_title()
+
+
+def test_the_legend_of_a_single_row_fits_the_figure():
+    ax = plots.timelines([[(i, f"mark {i}") for i in range(50)]])
+    ax.figure.draw_without_rendering()
+    pyplot.close(ax.figure)
+    assert ax.get_legend().get_window_extent().y0 >= 0
 
 
 def test_futures_share_the_history_and_start_after_now(ax):
@@ -172,6 +181,13 @@ def test_convergence_of_the_naive_engine_is_binomial(ax):
     assert (drawn["exact"][:, 1] < 1e-7).all()
 
 
+def test_convergence_without_an_exact_answer_says_that_it_estimates_the_truth(ax):
+    options = {"engines": "naive", "budgets": [500], "repeats": 2, "seed": 0}
+    title = plots.convergence(Steady(), "T(a) <= 2h", ax=ax, **options).get_title()
+    value, stderr = map(float, re.search(r"Truth: (\S+) ± (\S+), itself an", title).groups())
+    assert abs(value - (1 - math.exp(-1))) < 5 * stderr < 0.02
+
+
 def test_answers_are_ranked_and_errors_left_out(ax):
     log = pptpp.read_log({"low": ["b"], "high": ["a"], "odd": ["z"]})
     plots.answers(pptpp.ask(Steady(timed=False), "scope case; N(a, 3) >= 2", log), ax=ax)
@@ -216,7 +232,7 @@ TWO = pptpp.read_log([[(0, "open")], [(0, "open")]], unit="h")
         (lambda: plots.marks_by_gap(DESK, []), "first event"),
         (lambda: plots.marks_by_gap(DESK, [(0, "open"), (1, "close")]), "is over"),
         (lambda: plots.marks_by_gap(Steady(timed=False), ["a"]), "no time"),
-        (lambda: plots.convergence(DESK, "X[2] = close"), "Give truth="),
+        (lambda: plots.convergence(DESK, "X[2]", budgets=[100]), "one number"),
     ],
 )
 def test_what_cannot_be_drawn_is_refused(draw, message):
