@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from pptpp.errors import Error, quoted
@@ -34,14 +35,28 @@ def scored_batches(model: Model, data: Encoded, pieces: Pieces) -> Iterator[Scor
     kind = type(model)
     # An opaque state, such as a key-value cache, may be too large to keep for every step at once.
     stepwise = kind.select is not Model.select and kind.unroll is Model.unroll
-    for batch in pieces.batches(min(STEPS, PROBABILITIES // len(model.marks))):
+    size = max(min(STEPS, PROBABILITIES // len(model.marks)), 1)
+    for batch in pieces.batches(size):
         record = data.pad(batch)
         if record.latent:
             yield from (Scored(batch, *scored) for scored in filtered(model, record))
         elif stepwise:
             yield from _stepwise(model, batch, record)
+        elif batch.scored.sum() > 2 * size and kind.select is Model.select:
+            yield from _sliced(model, batch, record, size)
         elif scored := score_all(model, record):
             yield Scored(batch, *scored)
+
+
+def _sliced(model: Model, batch: Pieces, record: Record, size: int) -> Iterator[Scored]:
+    """A long case's states come at once, and its far larger distributions `size` at a time."""
+    every = steps_of(model, record)
+    row, position = every.scored.nonzero(as_tuple=True)
+    state = model.unroll(record.histories, row, position)
+    for at in torch.arange(len(row), device=row.device).split(size):
+        steps = every.take(row[at], position[at])
+        scores = score(model, model.select(state, at), steps, record.resolution)
+        yield Scored(batch, row[at], position[at], steps, scores)
 
 
 def _stepwise(model: Model, batch: Pieces, record: Record) -> Iterator[Scored]:

@@ -7,6 +7,8 @@ from torch.nn.utils.rnn import pack_padded_sequence
 from pptpp.models.recurrence import gru_outputs
 
 Memory = tuple[Tensor, ...]
+# A longer sequence goes through a network in runs of this many events, to bound its workspace.
+_RUN = 4096
 
 
 class Encoder(nn.Module):
@@ -57,7 +59,11 @@ class _Fused(Encoder):
     def unroll(self, inputs: Tensor) -> Tensor:
         if inputs.shape[1] == 0:
             return super().unroll(inputs)
-        return nn.functional.pad(self.network(inputs)[0], (0, 0, 1, 0))
+        outputs, last = [inputs.new_zeros(len(inputs), 1, self.width)], None
+        for run in inputs.split(_RUN, 1):
+            output, last = self.network(run, last)
+            outputs.append(output)
+        return torch.cat(outputs, 1)
 
     def absorb(self, inputs: Tensor, length: Tensor) -> Memory:
         start = self.start(len(inputs), inputs)
@@ -65,8 +71,8 @@ class _Fused(Encoder):
             return start
         if (length == inputs.shape[1]).all():
             last = None
-            for chunk in inputs.split(4096, 1):
-                last = self.network(chunk, last)[1]
+            for run in inputs.split(_RUN, 1):
+                last = self.network(run, last)[1]
         else:
             counts = length.clamp(min=1).cpu()
             packed = pack_padded_sequence(inputs, counts, batch_first=True, enforce_sorted=False)
@@ -87,7 +93,7 @@ class GRU(_Fused):
         return (torch.gru_cell(inputs, memory[0], *self.network.all_weights[0]),)
 
     def unroll(self, inputs: Tensor) -> Tensor:
-        if inputs.device.type != "cpu":
+        if inputs.device.type != "cpu" or inputs.shape[1] > _RUN:
             return super().unroll(inputs)
         return gru_outputs(inputs, self.network.all_weights[0])
 

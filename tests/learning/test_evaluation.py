@@ -7,7 +7,10 @@ from matplotlib.figure import Figure
 from sklearn.metrics import f1_score
 
 import pptpp
+from pptpp import learning
+from pptpp.learning import scoring
 from pptpp.learning.calibration import calibration_errors, weighted_f1
+from pptpp.models import encoders
 from tests.known import Desk, random_chain, random_desk
 from tests.learning.samples import Rates, window
 
@@ -72,6 +75,20 @@ def test_an_opaque_state_is_scored_step_by_step_to_the_same_value():
     desk, log = random_desk(), window([(1, "a"), (2, "c")], [], [(1, "e")], until=3)
     opaque = Opaque(desk.state_dict(), "h")
     assert pptpp.evaluate(opaque, log).nll == pytest.approx(pptpp.evaluate(desk, log).nll)
+
+
+@pytest.mark.parametrize("kind", ["tallymix", "condlognormmix"])
+def test_a_long_case_scores_the_same_in_slices(kind, monkeypatch):
+    random = np.random.default_rng(0)
+    times, marks = random.random(60).cumsum().tolist(), random.choice(["a", "b"], 60).tolist()
+    log = window(list(zip(times, marks, strict=True)), [(1, "a")], until=61)
+    model = learning.fit(log, kind, epochs=1)
+    whole = pptpp.evaluate(model, log)
+    monkeypatch.setattr(scoring, "STEPS", 7)
+    monkeypatch.setattr(encoders, "_RUN", 9)
+    sliced = pptpp.evaluate(model, log)
+    np.testing.assert_allclose(sliced.per_case, whole.per_case, rtol=1e-5)
+    assert sliced.to_dict() == pytest.approx(whole.to_dict(), abs=1e-3)
 
 
 def test_a_nan_is_located():
