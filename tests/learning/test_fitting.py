@@ -131,13 +131,16 @@ def test_two_processes_reach_the_weights_of_one(tmp_path):
     launch = "-m torch.distributed.run --nproc-per-node 2 --rdzv-backend c10d"
     launch += " --rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1"
     command = "-m pptpp fit log.csv -o two.pptpp --model condlognormmix-paper --epochs 10"
-    subprocess.run(
+    done = subprocess.run(
         [sys.executable, *launch.split(), *command.split()],
         cwd=tmp_path,
         env=os.environ | {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"},
         check=True,
         timeout=300,
+        stdout=subprocess.PIPE,
     )
+    # Two processes that had each trained alone would both report.
+    assert done.stdout.count(b"Fitted") == 1
     one = fit(tmp_path / "log.csv", "condlognormmix-paper", epochs=10)
     two = pptpp.load(tmp_path / "two.pptpp")
     torch.testing.assert_close(weights(two), weights(one), atol=1e-3, rtol=0)
