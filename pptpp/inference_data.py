@@ -30,6 +30,7 @@ def inference_data(
     labels = {"coords": {"case": list(cases), "mark": list(marks)}, "dims": dims}
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
         import arviz
+    from_dict: Any = arviz.from_dict  # its signature differs between the versions
     if arviz.__version__.startswith("0."):
-        return arviz.from_dict(**groups, **labels)
-    return arviz.from_dict(groups, **labels)
+        return from_dict(**groups, **labels)
+    return from_dict(groups, **labels)

@@ -69,7 +69,8 @@ def _count(given: dict[str, Any], name: str, default: int) -> int:
 
 def _size(model: Model) -> int:
     """How many numbers have a prior."""
-    sites = dict(poutine.trace(draw_priors).get_trace(model).iter_stochastic_nodes())
+    trace = poutine.trace(draw_priors).get_trace(model)
+    sites: dict[str, Any] = dict(trace.iter_stochastic_nodes())
     for name, site in sites.items():
         if site["fn"].support.is_discrete:
             raise Error(
@@ -101,7 +102,10 @@ def _learn_guide(
     model.train()
     guide(next(batches))
     own = [weight for weight in model.parameters() if weight.requires_grad]
-    groups = [{"params": list(guide.parameters())}, {"params": own, "lr": settings.learning_rate}]
+    groups: list[dict[str, Any]] = [
+        {"params": list(guide.parameters())},
+        {"params": own, "lr": settings.learning_rate},
+    ]
     adam = torch.optim.Adam(groups, _RATE, betas=(0.9, 0.99))
     halving, elbo = torch.optim.lr_scheduler.ExponentialLR(adam, 0.5), Trace_ELBO()
     # Rounds are whole epochs, so that their losses can be compared.

@@ -65,7 +65,7 @@ class IntensityModel(Model):
 class _Gaps(dist.TorchDistribution):
     """The gap's distribution. The model is given gaps in the precision of its weights."""
 
-    arg_constraints: ClassVar[dict[str, Any]] = {}  # type: ignore[misc]
+    arg_constraints: ClassVar[dict[str, Any]] = {}
     support = dist.constraints.positive
 
     def __init__(self, model: IntensityModel, state: State) -> None:
