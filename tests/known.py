@@ -1,6 +1,7 @@
 """Three small models with known answers, written as a user would write them."""
 
 import json
+import os
 
 import pyro
 import pyro.distributions as dist
@@ -8,6 +9,8 @@ import torch
 
 import pptpp
 
+# PPTPP_DEVICE=cuda runs the suites of engines, known answers and fitted models on a GPU.
+DEVICE = os.environ.get("PPTPP_DEVICE", "cpu")
 NONE = 5  # the state before any event
 
 
@@ -86,6 +89,7 @@ def oracles(data):
         "clinic": Clinic(tables["clinic"], "h"),
     }
     lines = (folder / "answers.jsonl").read_text(encoding="utf-8").splitlines()
+    models = {name: model.to(DEVICE) for name, model in models.items()}
     return models, [json.loads(line) for line in lines]
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from inspect import getattr_static
 
 from pyro.nn import PyroModule, PyroSample
 from torch import Tensor, nn
@@ -19,8 +20,19 @@ def priors(model: nn.Module) -> dict[str, tuple[PyroModule, str]]:
                 if isinstance(value, PyroSample)
             ]
             for name in [*module._pyro_samples, *decorated]:
-                found[f"{path}.{name}" if path else name] = (module, name)
+                if not _is_replaced(module, name):
+                    found[f"{path}.{name}" if path else name] = (module, name)
     return found
+
+
+def _is_replaced(module: PyroModule, name: str) -> bool:
+    """Pyro goes on listing a prior after a plain value has been put in its place."""
+    if name in vars(module).get("_held", ()):
+        return False
+    try:
+        return not isinstance(getattr_static(module, name), PyroSample)
+    except AttributeError:
+        return False
 
 
 def draw_priors(model: PyroModule) -> dict[str, Tensor]:
@@ -35,8 +47,10 @@ def hold(model: nn.Module, values: Mapping[str, Tensor]) -> Iterator[None]:
     owners = priors(model)
     for site, (module, name) in owners.items():
         vars(module)[name] = values[site]
+        vars(module).setdefault("_held", set()).add(name)
     try:
         yield
     finally:
         for module, name in owners.values():
             del vars(module)[name]
+            vars(module).pop("_held", None)

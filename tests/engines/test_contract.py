@@ -1,9 +1,4 @@
-"""What every sampling engine promises. To hold your own to it, add it to SAMPLERS.
-
-PPTPP_DEVICE=cuda runs the suite on a GPU.
-"""
-
-import os
+"""What every sampling engine promises. To hold your own to it, add it to SAMPLERS."""
 
 import numpy as np
 import pytest
@@ -11,7 +6,7 @@ import torch
 
 import pptpp
 from tests.engines import truth
-from tests.known import random_chain, random_desk
+from tests.known import DEVICE, random_chain, random_desk
 
 
 class Flatter(pptpp.Engine):
@@ -26,7 +21,6 @@ class Resampler(pptpp.Engine):
 
 SAMPLERS = ["naive", "importance", "hybrid", "tree", "auto", Flatter(), Resampler()]
 pytestmark = pytest.mark.parametrize("engine", SAMPLERS, ids=lambda e: getattr(e, "name", e))
-DEVICE = os.environ.get("PPTPP_DEVICE", "cpu")
 
 
 @pytest.fixture

@@ -136,3 +136,10 @@ def test_refusals_name_the_cause():
     model.unused = PyroSample(dist.Bernoulli(0.5))
     with pytest.raises(pptpp.Error, match="discrete"):
         pptpp.fit(LOG, model)
+
+
+def test_a_prior_that_is_replaced_by_a_value_is_not_drawn():
+    model = GammaPoisson()
+    model.rate = torch.tensor(0.1)
+    answer = pptpp.ask(model, "T(a) <= 1t", budget=200, seed=0)
+    assert answer.value == pytest.approx(1 - math.exp(-0.1), rel=1e-5)

@@ -7,6 +7,7 @@ import pytest
 import pptpp
 from pptpp import learning
 from pptpp.models import MODELS
+from tests.known import DEVICE
 from tests.learning.samples import tickets
 
 LOG = pptpp.read_log(tickets(12))
@@ -15,8 +16,8 @@ CASES = 2000
 
 @pytest.mark.parametrize("kind", MODELS)
 def test_every_engine_agrees_with_simulation(kind, tmp_path):
-    pptpp.save(learning.fit(LOG, kind, epochs=2), tmp_path / "model")
-    model, query = pptpp.load(tmp_path / "model"), "X[3] = close"
+    pptpp.save(learning.fit(LOG, kind, epochs=2, device=DEVICE), tmp_path / "model")
+    model, query = pptpp.load(tmp_path / "model", device=DEVICE), "X[3] = close"
     timed = model.unit is not None
     share = pptpp.observe(pptpp.simulate(model, CASES, seed=0), query).mean()
     error = math.sqrt(share * (1 - share) / CASES)
