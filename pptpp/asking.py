@@ -8,12 +8,12 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-from tqdm.auto import tqdm
 
 from pptpp.engines import Engine
 from pptpp.engines.answering import Answerer, Reply, sharing
 from pptpp.engines.rounds import Effort
 from pptpp.errors import Error
+from pptpp.progress import progress_bar
 from pptpp.protocol import Model, Sites, probe
 from pptpp.query import Compiled, compile_query, read_queries
 from pptpp.situations import Situation, situate
@@ -141,7 +141,7 @@ def _replies(
     total = effort.budget * len(order) * len(groups)
     # A model that takes no empty batch was probed with one call, which the first answer pays for.
     owed = sites.calls * situation.single
-    with tqdm(total=total, unit="call", unit_scale=True, delay=2, leave=False, disable=None) as bar:
+    with progress_bar(total=total, unit="call", unit_scale=True, delay=2) as bar:
         for group in groups:
             shared = [queries[index] for index in group]
             answerer = Answerer(model, sites, shared, engine, effort, seed, bar.update, owed)

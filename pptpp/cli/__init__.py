@@ -22,8 +22,7 @@ COMMANDS: tuple[str, ...] = (
 )
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    """Run one command, and return the exit status."""
+def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="pptpp", description=__doc__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name in COMMANDS:
@@ -31,8 +30,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.configure(command)
         command.set_defaults(run=module.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command, and return the exit status."""
     try:
-        args = parser.parse_args(argv)
+        args = make_parser().parse_args(argv)
         args.run(args)
     except Error as error:
         print(error, file=sys.stderr)

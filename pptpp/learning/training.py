@@ -3,7 +3,6 @@
 import hashlib
 import itertools
 import math
-import sys
 import time
 import warnings
 from collections.abc import Iterator
@@ -14,7 +13,7 @@ import numpy as np
 import torch
 from pyro.infer import SVI, Trace_ELBO
 from torch import Tensor
-from tqdm import TqdmWarning
+from tqdm import tqdm
 
 from pptpp.errors import Error
 from pptpp.learning import processes
@@ -24,10 +23,8 @@ from pptpp.learning.pieces import Pieces
 from pptpp.learning.scoring import check_finite, scored_batches
 from pptpp.learning.settings import SMALL, Settings
 from pptpp.learning.tensor_files import FilePath, group, grouped, read_tensors, write_tensors
+from pptpp.progress import progress_bar
 from pptpp.protocol import Model
-
-with warnings.catch_warnings(action="ignore", category=TqdmWarning):
-    from tqdm.auto import tqdm
 
 # A round is an epoch, but of no fewer and no more steps than these.
 ROUND = (20, 300)
@@ -81,13 +78,9 @@ class Training:
         else:
             self._check_possible(*self.checked)
             self.progress.curve.append((0.0, self._loss()))
-        if shown is None:
-            shown = "ipykernel" in sys.modules or sys.stderr.isatty()
         shape = "Fitting: {n:.0f} epochs, {elapsed}{postfix}"
         try:
-            with tqdm(
-                bar_format=shape, leave=False, disable=not (shown and processes.leads())
-            ) as bar:
+            with progress_bar(shown if processes.leads() else False, bar_format=shape) as bar:
                 self._rounds(bar, deadline, checkpoint)
         finally:
             self.model.load_state_dict(self.best)
