@@ -18,6 +18,7 @@ import torch
 
 import pptpp
 from benchmarks.subjects import model_of, parts, repeated, samples
+from pptpp import learning
 from pptpp.protocol import Event, running
 from pptpp.query import compile_query, read_queries
 
@@ -135,8 +136,17 @@ def growth(device):
         print(f"{what:26} {seconds(**large) / seconds(**small):.1f}×")
 
 
+def fitting(device):
+    """Events a second in training the default model on MOOC, with validation."""
+    log = parts("mooc-timed")[0]
+    for size in (1024, 32_768):
+        options = {"device": device, "batch_events": size, "epochs": 1, "progress": False}
+        seconds = best(lambda options=options: learning.fit(log, **options), 2)[0]
+        print(f"{size:6,} events a batch: {len(log.mark) / seconds:9,.0f} events/s")
+
+
 def main():
-    parts = {part.__name__: part for part in (answers, engines, precision, cases, growth)}
+    parts = {part.__name__: part for part in (answers, engines, precision, cases, growth, fitting)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--device", default="cpu")
