@@ -1,6 +1,6 @@
 """The study of Boyd et al. (2022) on LSTMs without time, with the tree engine added.
 
-    PPTPP_DATA=... python -m benchmarks.study [--jobs N] [--settings NAME ...]
+    PPTPP_DATA=... [PPTPP_DEVICE=cuda] python -m benchmarks.study [--jobs N] [--settings NAME ...]
 
 The mark asked about is the one that really came. The truth is exact where that fits, and else a
 long run whose own variance is taken off the squared errors: of importance sampling for the headline
@@ -22,7 +22,7 @@ import pandas as pd
 import torch
 
 import pptpp
-from benchmarks.subjects import RUNS, model_of, repeated, samples
+from benchmarks.subjects import DEVICE, RUNS, model_of, repeated, samples
 from pptpp.models import tempered
 
 DATA = ("shakespeare", "mooc", "reddit")
@@ -113,7 +113,7 @@ def estimates(name, label, engine):
         options = {"engine": engine.split(",")[0], "budget": setting.budget, "seed": number}
         log = repeated(sample.history, 1 if engine == "beam" else setting.seeds)
         table = pptpp.ask(model, query, log, **options)
-        if label == HEADLINE:
+        if label == HEADLINE and DEVICE == "cpu":
             began = time.process_time()
             pptpp.ask(model, query, sample.history, **options)
             table["seconds"] = time.process_time() - began
@@ -171,7 +171,7 @@ def report(table):
     if "seconds" not in table:
         return
     main = table[table["setting"] == HEADLINE]
-    seconds = main.groupby(keys, sort=False)["seconds"].median()
+    seconds = main.groupby(keys, sort=False)["seconds"].median().dropna()
     show("Seconds an answer", seconds)
     cost = squared[seconds.index] * seconds
     base = cost.xs("importance", level="engine").reindex(cost.index.droplevel("engine"))

@@ -1,6 +1,6 @@
 """Efficiency per model call over naive sampling, on CondLogNormMix fitted to MOOC.
 
-    PPTPP_DATA=... python -m benchmarks.study_timed [--jobs N] [--budget 50000]
+    PPTPP_DATA=... [PPTPP_DEVICE=cuda] python -m benchmarks.study_timed [--jobs N]
 
 Efficiency is the ratio of variance × calls. An engine's variance is that between its seeds; naive's
 is its own binomial one. "a" is the mark that really came eighth, "t" is when, and "b" is the next

@@ -1,6 +1,6 @@
 """The fitted models and held-out histories that the engine benchmarks share.
 
-    PPTPP_DATA=... python -m benchmarks.subjects [NAME ...] [--device cuda]
+    PPTPP_DATA=... [PPTPP_DEVICE=cuda] python -m benchmarks.subjects [NAME ...]
 
 fits them ahead of time; otherwise each is fitted on first use. They are kept in benchmarks/runs/.
 """
@@ -17,6 +17,7 @@ import pptpp
 from pptpp.models import LanguageModel
 
 RUNS = Path(__file__).parent / "runs"
+DEVICE = os.environ.get("PPTPP_DEVICE", "cpu")
 PAST, FUTURE = 12, 30
 EPOCHS = 15
 # Name: the data, the model, and how the log is read.
@@ -52,7 +53,7 @@ def parts(name):
 
 
 @cache
-def model_of(name, device="cpu"):
+def model_of(name, device=DEVICE):
     if name == "distilgpt2":
         return LanguageModel("distilbert/distilgpt2").to(device)
     path = RUNS / f"subject-{name}.pptpp"
@@ -106,7 +107,6 @@ def repeated(history, times):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(SUBJECTS))
-    parser.add_argument("--device", default="cpu")
     args = parser.parse_args()
     for each in args.names:
-        model_of(each, args.device)
+        model_of(each)
