@@ -1,5 +1,6 @@
 """Progress bars, for a terminal or a notebook. TQDM_DISABLE=1 turns them all off."""
 
+import os
 import sys
 import warnings
 from typing import Any
@@ -14,4 +15,5 @@ def progress_bar(shown: bool | None = None, **options: Any) -> tqdm:
     """A bar that clears itself. By default it shows only where a person is watching."""
     if shown is None:
         shown = "ipykernel" in sys.modules or sys.stderr.isatty()
-    return tqdm(leave=False, **options, **({} if shown else {"disable": True}))
+    # tqdm's notebook bars do not read the variable themselves.
+    return tqdm(leave=False, disable=not shown or "TQDM_DISABLE" in os.environ, **options)
