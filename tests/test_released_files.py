@@ -1,0 +1,95 @@
+"""What a release stored opens in every later one, and means the same.
+
+Each folder of released/ was written once by `python -m tests.test_released_files FOLDER`, and is
+never written again. A new format version, model or option gets a new folder.
+"""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+import pptpp
+from pptpp import learning
+from pptpp.models import MODELS
+from pptpp.query import read_queries
+from tests.learning.samples import tickets
+
+RELEASED = Path(__file__).with_name("released")
+SAVED = sorted(RELEASED.glob("*/*.pptpp"))
+QUERY = "X[2] = close"
+QUERIES = """\
+let touch = {reply, escalate}  # a comment
+first: τ(escalate) < τ(close)
+soon: P(T(close) <= 3h | N(touch, 2) >= 1)
+delay: T(close after touch) - T(touch) > 30min
+rule: every escalate is followed by close
+"""
+SMALL = {"width": 4, "hidden": 4, "embedding": 2, "components": 2}
+OPTIONS = {
+    **dict.fromkeys(["tallymix", "condlognormmix", "lognormmix"], SMALL),
+    "lstm": {"width": 4, "embedding": 2},
+}
+
+
+def log_of(folder):
+    return pptpp.read_log(folder / "tickets.csv", attributes=["priority", "age"], closing="close")
+
+
+def likelihoods(model, log):
+    scores = pptpp.evaluate(model, log)
+    return [scores.nll_time, scores.nll_mark, scores.nll_end]
+
+
+def observed(folder):
+    queries = read_queries(folder / "queries.pq")
+    return {name: int(pptpp.observe(log_of(folder), each).sum()) for name, each in queries.items()}
+
+
+def resume(folder, checkpoint):
+    return learning.fit(log_of(folder), options=SMALL, epochs=3, checkpoint=checkpoint)
+
+
+def expected(folder):
+    return json.loads((folder / "expected.json").read_text())
+
+
+@pytest.mark.parametrize("path", SAVED, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_a_model_has_the_same_likelihoods_and_answers(path):
+    model, then = pptpp.load(path), expected(path.parent)[path.name]
+    assert likelihoods(model, log_of(path.parent)) == pytest.approx(then["nll"], rel=1e-4, abs=1e-6)
+    answer = pptpp.ask(model, QUERY, budget=1000, seed=0)
+    assert abs(answer.value - then["value"]) <= 4 * (answer.stderr + then["stderr"]) + 1e-5
+
+
+def test_every_built_in_model_is_kept():
+    assert {path.stem for path in SAVED} == set(MODELS)
+
+
+@pytest.mark.parametrize("folder", sorted({path.parent for path in SAVED}), ids=lambda f: f.name)
+def test_queries_and_checkpoints_mean_the_same(folder, tmp_path):
+    assert observed(folder) == expected(folder)["queries.pq"]
+    model = resume(folder, shutil.copy(folder / "checkpoint", tmp_path))
+    then = expected(folder)["checkpoint"]
+    assert likelihoods(model, log_of(folder)) == pytest.approx(then, rel=1e-4)
+
+
+def write(folder):
+    folder.mkdir()
+    tickets(20).to_csv(folder / "tickets.csv", index=False)
+    (folder / "queries.pq").write_text(QUERIES, "utf-8")
+    log, found = log_of(folder), {"queries.pq": observed(folder)}
+    for kind in MODELS:
+        model = learning.fit(log, kind, options=OPTIONS.get(kind), epochs=30)
+        pptpp.save(pptpp.prepare(model, budget=500), folder / f"{kind}.pptpp")
+        answer = pptpp.ask(model, QUERY, budget=20_000, seed=0)
+        found[f"{kind}.pptpp"] = {"nll": likelihoods(model, log), "value": answer.value}
+        found[f"{kind}.pptpp"]["stderr"] = answer.stderr
+    found["checkpoint"] = likelihoods(resume(folder, folder / "checkpoint"), log)
+    (folder / "expected.json").write_text(json.dumps(found, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    write(RELEASED / sys.argv[1])
