@@ -91,10 +91,13 @@ def precision(device):
         if not (0 < naive.value < math.inf and naive.stderr):
             continue
         needed = seconds * (naive.stderr / naive.value / 0.01) ** 2
-        options = {"rtol": 0.0196, "budget": 3_000_000, "seed": 0}
-        seconds, answer = best(lambda q=query, k=options: pptpp.ask(model, q, **k), 1)
-        if answer.stopped == "budget":
-            seconds *= (answer.stderr / answer.value / 0.01) ** 2
+        times = []
+        for seed in range(3):
+            options = {"rtol": 0.0196, "budget": 3_000_000, "seed": seed}
+            seconds, answer = best(lambda q=query, k=options: pptpp.ask(model, q, **k), 1)
+            assert answer.stopped == "precision"
+            times.append(seconds)
+        seconds = np.median(times)
         ratios.append(seconds / needed)
         print(f"{name:28} {answer.value:8.3g}  naive {needed:7.2f} s  auto {seconds:6.2f} s")
     print(f"auto / naive: median {np.median(ratios):.2f}, worst {max(ratios):.2f}")

@@ -24,8 +24,10 @@ from pptpp.errors import Error
 _SHORT = 12
 # A pilot takes up to this share of the budget, and this many calls.
 _PILOT_SHARE, _PILOT_CALLS = 1 / 16, 4000
-# The calls of the first round when a precision is asked for.
+# The fewest calls of a round when a precision is asked for.
 _FIRST_TRY = 2000
+# A step of the loop takes about as long as this many calls of a small network.
+_STEP_CALLS = 400
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,15 @@ class Effort:
     @property
     def precise(self) -> bool:
         return self.rtol is not None or self.atol is not None
+
+    def first_try(self, steps: Tensor) -> Tensor:
+        """The calls of a first round of so many `steps`.
+
+        A guess at what the precision needs saves a second round, and is nearly free while the
+        calls take less time than the steps themselves.
+        """
+        guess = 6 / max(self.rtol or 0, 4 * (self.atol or 0), 1e-6) ** 2
+        return (_STEP_CALLS * steps.double()).clamp(max=guess).clamp(min=_FIRST_TRY)
 
 
 @dataclass
@@ -106,8 +117,9 @@ class _Rounds:
             return self.results
         budget, precise = self.effort.budget, self.effort.precise
         profile = self._first_profile()
-        allowance = self.limit.clamp(max=_FIRST_TRY) if precise else self.limit
-        cost = self._cost(profile)
+        allowance, cost = self.limit, self._cost(profile)
+        if precise:
+            allowance = allowance.minimum(self.effort.first_try((profile.need > 0).sum(0)))
         while self.active.any():
             # Paths whose number of steps is left to chance need some slack, and the last few of
             # them a reserve.
