@@ -38,9 +38,9 @@ class Setting:
     temperature: float = 1.0
     data: tuple[str, ...] = DATA[:2]
     engines: tuple[str, ...] = ENGINES[1:]
-    truth: tuple[str, int] = ("tree", 80_000)
+    truth: tuple[str, int] = ("tree", 40_000)
     histories: int = 24
-    seeds: int = 10
+    seeds: int = 4
 
     def query(self, sample):
         a = sample.marks[self.horizon - 1]
@@ -53,7 +53,8 @@ class Setting:
 HIT = "τ({a}) = {k}"
 WHOLE = {"data": DATA, "engines": ENGINES}
 SETTINGS = {
-    HEADLINE: Setting(HIT, **WHOLE, truth=("importance", 1_000_000)),
+    HEADLINE: Setting(HIT, engines=ENGINES, truth=("importance", 1_000_000), seeds=10),
+    "τ(a) = 8 on Reddit": Setting(HIT, data=("reddit",), engines=ENGINES),
     "τ(a) = 3": Setting(HIT, 3, **WHOLE, truth=("exact", 10_000)),
     **{f"τ(a) = {k}": Setting(HIT, k, **WHOLE) for k in (5, 11)},
     "X[8] = a": Setting("X[{k}] = {a}"),
@@ -61,7 +62,7 @@ SETTINGS = {
     "N(a, 8) = n": Setting("N({a}, {k}) = {n}"),
     **{f"temperature {heat}": Setting(HIT, temperature=heat) for heat in (0.5, 2.0)},
     "700 calls": Setting(HIT, budget=700),
-    "16,800 calls": Setting(HIT, budget=16_800, truth=("tree", 160_000)),
+    "16,800 calls": Setting(HIT, budget=16_800, truth=("tree", 100_000)),
     "language model": Setting(
         HIT, 3, 100, 1.0, ("distilgpt2",), ENGINES[:-1], ("importance", 3000), 8, 4
     ),
