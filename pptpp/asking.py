@@ -4,6 +4,7 @@ import math
 import os
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -151,4 +152,12 @@ def _replies(
                 nows = [situation.shown[case] for case in cases]
                 answers = answerer.answer(situation.present(cases, seed), nows)
                 for case, replies in zip(cases.tolist(), answers, strict=True):
-                    yield from ((case, *pair) for pair in zip(group, replies, strict=True))
+                    notes = situation.notes(case)
+                    for index, reply in zip(group, replies, strict=True):
+                        yield case, index, _noted(reply, notes)
+
+
+def _noted(reply: Reply, notes: tuple[str, ...]) -> Reply:
+    if isinstance(reply, Error) or not notes:
+        return reply
+    return replace(reply, notes=notes + reply.notes)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -47,15 +48,20 @@ def simulate(
         raise Error(situation.errors[0])
     present = situation.present(np.zeros(1, int), check_seed(seed))
     stop = _stop(situation, until)
-    futures = draw_futures(model, sites, present, int(n), stop)
-    origin = _origin(situation)
+    origin, starts = _origin(situation), None
+    # Cases that are to stop at one date start together.
+    if present.starts is not None and (until is None or isinstance(until, Real)):
+        order = np.random.default_rng(present.streams.seed()).permutation(len(present.starts))
+        starts = present.starts[order]
+        origin = _dates(starts.cpu().numpy())
+    futures = draw_futures(model, sites, replace(present, starts=starts), int(n), stop)
     return Log.from_arrays(
         futures.lengths,
         futures.mark,
         model.marks,
         futures.time if sites.timed else None,
         unit=model.unit if sites.timed else None,
-        origin=origin.repeat(n),
+        origin=np.resize(origin, n),
         utc_offset=None if past.utc_offset is None else past.utc_offset.repeat(n),
         opens_with_event=model.conventions.opens_with_event or not sites.timed,
         closing=past.closing,
@@ -71,7 +77,11 @@ def _origin(situation: Situation) -> np.ndarray:
     past, start = situation.log, situation.model.conventions.origin
     if past.dated or start is None or not situation.sites.timed:
         return past.origin
-    return np.array([round(start * 1e6)]).astype("M8[us]")
+    return _dates(np.array([start]))
+
+
+def _dates(seconds: np.ndarray) -> np.ndarray:
+    return np.rint(seconds * 1e6).astype(np.int64).astype("M8[us]")
 
 
 def _stop(situation: Situation, until: Any) -> float:

@@ -14,7 +14,9 @@ from pptpp.engines.task import Present
 from pptpp.errors import Error, quoted
 from pptpp.events import Log, clock, history_log, read_log
 from pptpp.learning import cases_of, encode, unit_factor, unreadable
-from pptpp.protocol import Model, Sites
+from pptpp.protocol import FEW_CASES, Model, Sites
+
+CLOSED = "The case has closed, so it is taken to have no further events."
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,28 @@ class Situation:
     attributes: Mapping[str, Any] | None
     single: bool
 
+    @property
+    def starts(self) -> tuple[float, ...]:
+        """For a new case without a date, the calendar times at which it may start."""
+        new = self.single and not (len(self.log.mark) or self.log.dated or self.elapsed[0] > 0)
+        plain = self.sites.timed and not (self.sites.latent or self.sites.priors)
+        return self.model.conventions.starts if new and plain else ()
+
+    def notes(self, case: int) -> tuple[str, ...]:
+        """What a reader of the case's answers might not expect."""
+        conventions, notes = self.model.conventions, []
+        if self.log.finished[case]:
+            return (CLOSED,)
+        if self.sites.timed and conventions.dated and not (self.log.dated or self.starts):
+            end = pd.Timestamp(conventions.origin, unit="s")
+            notes.append(f"No date was given, so the case starts as the log ended: {end:%a %F %R}.")
+        if 0 < conventions.cases < FEW_CASES and not self.log.lengths[case]:
+            notes.append(
+                f"This is from the very start of a case, and the model has seen only "
+                f"{conventions.cases}. To continue a stream, give it as the history (--log)."
+            )
+        return tuple(notes)
+
     def present(self, cases: np.ndarray, seed: int) -> Present:
         """The cases at these indices, as engines take them."""
         model, log = self.model, self.log.take(cases)
@@ -61,6 +85,7 @@ class Situation:
             torch.as_tensor(now, device=model.device),
             torch.as_tensor(log.finished, device=model.device),
             Streams.of(seed, log.ids, model.device),
+            histories.events.time.new_tensor(self.starts) if self.starts else None,
         )
 
 

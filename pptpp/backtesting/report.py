@@ -100,7 +100,8 @@ class Backtest:
 
     def _tally(self) -> str:
         counts = self.counts
-        scored = f"{counts.pop('scored'):,} cuts of {self._scored['case'].nunique():,} cases scored"
+        cases = self._scored["case"].nunique()
+        scored = f"{counts.pop('scored'):,} cuts of {cases:,} case{'s' * (cases != 1)} scored"
         others = ", ".join(f"{status} {count:,}" for status, count in counts.items() if count)
         unit = f" Times are in {self.unit}." if self.unit else ""
         return f"{scored}.{f' Not scored: {others}.' if others else ''}{unit}"

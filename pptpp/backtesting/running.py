@@ -17,7 +17,7 @@ from pptpp.backtesting.outcomes import Question, Shards, gather
 from pptpp.backtesting.report import STATUSES, Backtest
 from pptpp.engines import Engine
 from pptpp.errors import Error, quoted
-from pptpp.protocol import Model
+from pptpp.protocol import FEW_CASES, Model
 from pptpp.query import compile_query
 from pptpp.situations import as_log
 
@@ -154,17 +154,20 @@ def weighed(shards: Shards, question: Question, most: int | None) -> tuple[pd.Da
 
 
 def _training_cuts(
-    shards: Shards, question: Question, most: int | None, oldest: float
+    shards: Shards, question: Question, most: int | None, oldest: float, count: int = _AGES
 ) -> pd.DataFrame:
     """The scorable cuts of a training log. No case was cut at a greater age than `oldest`."""
+    asked = question
     if question.moments.nows:
         # A training log lies at other dates, and a date finds a case at any of its ages alike.
-        ages = (np.arange(_AGES) + 0.5) / _AGES * oldest
-        question = replace(question, moments=Moments(ages=tuple(np.unique(ages))))
+        ages = (np.arange(count) + 0.5) / count * oldest
+        asked = replace(question, moments=Moments(ages=tuple(np.unique(ages))))
     try:
-        cuts, _ = weighed(shards, question, most and most * _MORE_TO_LEARN)
+        cuts, _ = weighed(shards, asked, most and most * _MORE_TO_LEARN)
     except Error as fault:
         raise Error(f"In the training log: {fault}") from None
+    if question.moments.nows and count == _AGES and cuts["case"].nunique() < FEW_CASES:
+        return _training_cuts(shards, question, most, oldest, FEW_CASES * _AGES)
     return cuts[cuts["status"] == "scored"]
 
 
@@ -199,5 +202,9 @@ def _compare(
                 f"At {never.sum():,} cuts the outcome or a forecast is never, and errors and "
                 "widths leave those out. To score them all, cap the term with min(…)."
             )
-    both = (score(said, outcome, weight) for said in (ours, plain))
-    return scores.beside(next(both), next(both), cuts["case"]), notes
+    first, second = (score(said, outcome, weight) for said in (ours, plain))
+    if "auc" in second:
+        # A fold's rate is low where its own outcomes are high, which would rank below chance.
+        rates = plain["forecast"].groupby(cuts["last_mark"], dropna=False).transform("mean")
+        second["auc"] = scores.auc(rates.to_numpy(float), outcome, weight)
+    return scores.beside(first, second, cuts["case"]), notes

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("query", metavar="QUERY", help="a query, or a .pq file of them")
     parser.add_argument("--log", metavar="LOG", help="answer for each case of this log")
     parser.add_argument("--case", metavar="ID", help="answer for this case of the log alone")
+    parser.add_argument("--open", action="store_true", help="leave out the cases that have closed")
     parser.add_argument("--text", help="the history of a model of text")
     parser.add_argument("--now", metavar="TIME", help="default: the log's --until or latest time")
     parser.add_argument(
@@ -44,7 +46,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--sort", nargs="?", const="high", choices=["high", "low"], help="order cases by value"
     )
     add_cluster_options(parser)
-    add_plot_option(output, "a distribution, or the highest answers")
+    add_plot_option(output, "a distribution, or the first answers by --sort")
     add_picture_option(output)
     add_log_options(parser)
 
@@ -54,7 +56,7 @@ def run(args: argparse.Namespace) -> None:
 
     from pptpp import plots
     from pptpp.asking import ask
-    from pptpp.situations import OneCase
+    from pptpp.situations import CLOSED, OneCase
     from pptpp.tables import check_table_path, json_text, write_table
     from pptpp.tabulating import as_frame, ranked
 
@@ -62,10 +64,14 @@ def run(args: argparse.Namespace) -> None:
         raise Error("--case picks a case from a log. Name the log with --log.")
     if args.text is not None and args.log is not None:
         raise Error("Give the history with --text or with --log, and not both.")
+    if args.open and (args.log is None or args.case is not None):
+        raise Error("--open picks the open cases of a --log, without --case.")
     on_dask = args.workers is not None or args.scheduler is not None
     if on_dask and (args.log is None or args.case is not None):
         raise Error("--workers and --scheduler share out the cases of a --log, without --case.")
     folder = args.output if on_dask and args.output and not Path(args.output).suffix else None
+    if folder and args.open:
+        raise Error("A folder of answers has every case. Leave out --open, or write to one file.")
     if folder and args.sort:
         raise Error("A folder of answers has no order. Leave out --sort, or write to one file.")
     if folder and args.plot:
@@ -96,6 +102,8 @@ def run(args: argparse.Namespace) -> None:
         result = ask(model, term or args.query, history, **options)
 
     is_table = isinstance(result, pd.DataFrame)
+    if args.open:
+        result = result[~result["notes"].fillna("").str.startswith(CLOSED)]
     if is_table and args.sort:
         result = ranked(result, ascending=args.sort == "low")
     if args.output:
@@ -106,10 +114,14 @@ def run(args: argparse.Namespace) -> None:
         print(_shown(result) if is_table else result)
     if is_table and len(result) and result["error"].notna().all():
         raise Error(f"No case could be answered. The first: {result['error'].iloc[0]}")
+    if is_table and args.output and (failed := result["error"].notna().sum()):
+        print(f"Rows without an answer: {failed:,}. Their column error says why.", file=sys.stderr)
     if args.picture:
         save_plot(args.plot, lambda: draw_picture(args.picture, model, drawn, history, options))
+    elif term:
+        save_plot(args.plot, lambda: plots.distribution(result))
     else:
-        save_plot(args.plot, lambda: (plots.distribution if term else plots.answers)(result))
+        save_plot(args.plot, lambda: plots.answers(result, lowest=args.sort == "low"))
 
 
 def _queries(args: argparse.Namespace) -> list[Any]:

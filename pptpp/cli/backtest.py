@@ -75,5 +75,11 @@ def _logs(args: argparse.Namespace, reading: Mapping[str, Any]) -> tuple[Any, An
         return log, train
     past, later = log.split_at(args.split_at)
     if not len(later):
-        raise Error(f"No case starts after {args.split_at}, so none is left to score.")
+        split = log.elapsed(args.split_at)
+        if not args.now or any((log.elapsed(now) < split).any() for now in args.now):
+            raise Error(
+                f"No case starts after {args.split_at}. To score those that were running then, "
+                "such as a stream, give times from then on with --now."
+            )
+        later = log
     return later, past if train is None else train

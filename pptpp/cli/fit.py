@@ -56,6 +56,6 @@ def run(args: argparse.Namespace) -> None:
     save(model, args.output)
     if leads():
         print(
-            f"Fitted {type(model).__name__} to {len(log):,} cases, {len(log.mark):,} events and "
-            f"{len(log.marks):,} marks. Saved as {args.output}."
+            f"Fitted {type(model).__name__} to {len(log):,} case{'s' * (len(log) != 1)}, "
+            f"{len(log.mark):,} events and {len(log.marks):,} marks. Saved as {args.output}."
         )

@@ -82,7 +82,7 @@ def _strides(
             for begin in range(first, first + size, _BATCH):
                 rows = min(_BATCH, first + size - begin)
                 case = torch.zeros(rows, dtype=torch.long, device=model.device)
-                state, _ = _particles(model, sites, present, rows)
+                state, _ = _particles(model, sites, present, rows, begin)
                 window = present.first_window(model, sites, case)
                 streams = present.streams.at("batch", begin)
                 strides = walk(model, sites, state, present.last[case], window, streams, stop)
@@ -90,16 +90,24 @@ def _strides(
         first += size
 
 
-def _particles(model: Model, sites: Sites, present: Present, rows: int) -> tuple[State, float]:
-    """`rows` equally likely states now, and the log-likelihood of all that is known."""
+def _particles(
+    model: Model, sites: Sites, present: Present, rows: int, first: int = 0
+) -> tuple[State, float]:
+    """`rows` equally likely states now, and the log-likelihood of all that is known.
+
+    Paths take the starts of `present` in turn, and these rows are the paths from `first` on.
+    """
     device, log_evidence = model.device, 0.0
+    if present.starts is not None:
+        turns = torch.arange(first, first + rows, device=device) % len(present.starts)
+        return model.select(present.state(model), turns), log_evidence
     pool = max(rows, 1024 * present.informative) if sites.latent else 1
     case = torch.zeros(pool, dtype=torch.long, device=device)
     if sites.latent or sites.priors:
         state, _, evidence = particle_filter(model, present.histories, case, present.streams)
         log_evidence = float(evidence)
     else:
-        state = model.absorb(present.histories)
+        state = present.state(model)
     window = present.first_window(model, sites, case)
     picks: Tensor = torch.randperm(pool, device=device)[torch.arange(rows) % pool]
     if window.silence is not None:

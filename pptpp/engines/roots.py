@@ -60,6 +60,10 @@ def plant(task: Task, runs: Tensor, rows: Tensor, streams: Streams, *, drawn: bo
         calls = length
     else:
         state = task.state
+        if (starts := task.present.starts) is not None:
+            shift = streams.uniforms("start", run_cases.index, run_cases.rank)[by_run.index]
+            source = ((by_run.rank + shift) / by_run.sizes[by_run.index] * len(starts)).long()
+            source = source.clamp(max=len(starts) - 1)
     return Roots(state, source, cases, by_run, run_cases, unit, weight, log_evidence, calls)
 
 

@@ -20,20 +20,29 @@ class Present:
     """Where each case stands.
 
     `now` is the time from its start, or NaN for just after its last event, when a tie may still
-    follow. A case that is `finished` has no future.
+    follow. A case that is `finished` has no future. A single new case without a date has equally
+    likely `starts` on the calendar.
     """
 
     histories: Histories
     now: Tensor
     finished: Tensor
     streams: Streams
+    starts: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.now)
 
     def take(self, cases: Tensor) -> "Present":
         histories, streams = self.histories.take(cases), self.streams.take(cases)
-        return Present(histories, self.now[cases], self.finished[cases], streams)
+        return Present(histories, self.now[cases], self.finished[cases], streams, self.starts)
+
+    def state(self, model: Model) -> State:
+        """The state of a model without latent sites: a row for each history, or for each start."""
+        if self.starts is None:
+            return model.absorb(self.histories)
+        each = self.histories.take(torch.zeros_like(self.starts, dtype=torch.long))
+        return model.absorb(replace(each, cases=replace(each.cases, origin=self.starts)))
 
     @cached_property
     def last(self) -> Tensor:
@@ -80,8 +89,7 @@ class Task:
 
     @cached_property
     def state(self) -> State:
-        """The model's state after each history, for a model without latent sites."""
-        return self.model.absorb(self.present.histories)
+        return self.present.state(self.model)
 
     @cached_property
     def zero(self) -> Tensor:

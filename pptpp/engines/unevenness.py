@@ -51,6 +51,6 @@ def unevenness(query: Compiled, evidence: Evidence) -> tuple[str, ...]:
             "bar says. Ask for median(…), or cap it with min(…).",
         )
     return (
-        f"The weights are too uneven to trust the error bar ({figures}). Raise the budget, or use "
-        'the engine "tree" on a prepared model.',
+        f"The weights are too uneven to trust the error bar ({figures}). Raise the budget. "
+        "The default engine, on a prepared model, is the least prone to this.",
     )

@@ -11,12 +11,20 @@ from pptpp.events.numerals import is_number, present, read_numbers
 from pptpp.events.table import BadValue, flags, is_text, trimmed
 
 
+def _without_sign(text: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Take off a currency or per cent sign, if the column has just one kind."""
+    signs = pc.drop_null(pc.struct_field(pc.extract_regex(text, r"(?P<sign>[\p{Sc}%])"), "sign"))
+    if len(pc.unique(signs)) != 1:
+        return text
+    return pc.replace_substring_regex(text, r"[\s\pZ]*[\p{Sc}%][\s\pZ]*", "")
+
+
 def read_attribute(
     name: str, column: pa.ChunkedArray, rows: np.ndarray, decimal: str | None
 ) -> np.ndarray:
     """The values in `rows` (-1 for none): float64 if all are numbers, else text or None."""
     values = column.take(pa.array(rows, mask=rows < 0))
-    given = present(values)
+    given = _without_sign(present(values))
     numbers = is_number(given)
     words = flags(given.is_valid()) & ~numbers
     if numbers.sum() > words.sum() > 0:

@@ -11,6 +11,7 @@ from pptpp.errors import Error, quoted
 from pptpp.events import clock
 from pptpp.events.log import Log
 from pptpp.events.reading import read_log
+from pptpp.events.watching import reopening
 from pptpp.markup import untypeset, visible
 from pptpp.units import SECONDS
 
@@ -178,6 +179,8 @@ def _notes(log: Log, unfinished: int) -> Iterator[str]:
         )
     if absent := [name for name in log.closing if name not in log.marks]:
         yield f"No case has the closing mark {', '.join(map(quoted, absent))}."
+    if warning := reopening(log):
+        yield warning
     spellings: dict[str, str] = {}
     for name in log.marks:
         if len(name) > 1 and (other := spellings.setdefault(name.casefold(), name)) != name:

@@ -43,11 +43,35 @@ def watch(log: Log, until: Any, closing: str | Iterable[str] | None, stream: boo
     )
 
 
+def reopening(log: Log) -> str | None:
+    """A warning if more than a stray case goes on after a closing mark."""
+    if not log.closing:
+        return None
+    closes = np.isin(log.marks, log.closing)[log.mark]
+    again = closes[:-1] & (log.case[:-1] == log.case[1:])
+    cases = len(np.unique(log.case[1:][again]))
+    if cases <= 0.01 * log.closed.sum():
+        return None
+    first = int(again.argmax())
+    closed, then = (quoted(log.marks[mark]) for mark in log.mark[first : first + 2])
+    return (
+        f"Cases that go on after a closing mark: {cases:,}, such as "
+        f"{quoted(log.ids[log.case[first]])} with {then} after {closed}. A case that has closed "
+        "is taken to have no future, so to ask about such events, leave that mark out of closing= "
+        "(--closing) and give until= (--until)."
+    )
+
+
 def _closing(log: Log, closing: str | Iterable[str] | None) -> tuple[str, ...]:
     names = sorted(set(names_in(closing)))
     # An export of open cases has no closing mark yet, so only a slip in typing one is refused.
     others = set(log.marks).difference(names)
     for name in set(names).difference(log.marks):
+        if any(part.strip() in log.marks for part in name.split(",")):
+            raise Error(
+                f"closing names the one mark {quoted(name)}, which the log lacks. Give several "
+                "marks as a list, or after --closing with spaces between them."
+            )
         if hint := suggestion(name, [mark for mark in others if _is_slip(name, mark)]):
             raise Error(f"closing names the mark {quoted(name)}, which the log lacks.{hint}")
     return tuple(names)

@@ -6,7 +6,10 @@ import numpy as np
 
 from pptpp.events import Log, clock
 from pptpp.learning.attributes import describe, seconds
-from pptpp.protocol import Conventions
+from pptpp.protocol import FEW_CASES, Conventions
+
+_WEEK = 7 * 86400.0
+_STARTS = 96
 
 
 def conventions_of(log: Log, factor: float | None) -> Conventions:
@@ -38,6 +41,10 @@ def _timing(log: Log, factor: float) -> dict[str, Any]:
         second = clock.ticks_in(log.unit) / 1e6
         time_of_day = np.rint(origin[log.case] + log.time * second) % 86400
         found["origin"] = float((origin + log.watched * second).max())
+        if len(log) >= FEW_CASES:
+            levels = (np.arange(_STARTS) + 0.5) / _STARTS
+            waits = np.quantile((origin - found["origin"]) % _WEEK, levels, method="inverted_cdf")
+            found["starts"] = tuple((found["origin"] + waits).tolist())
         # Dates alone differ by an hour across a change to summer time.
         found["hours"] = len(np.unique(time_of_day)) > 3
     return found

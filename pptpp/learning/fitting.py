@@ -12,6 +12,7 @@ import torch
 
 from pptpp.errors import Error, quoted
 from pptpp.events import Log, read_log
+from pptpp.events.watching import reopening
 from pptpp.learning import processes
 from pptpp.learning.conventions import conventions_of
 from pptpp.learning.encoding import Encoded, encode_scored, unit_factor
@@ -94,6 +95,8 @@ def _adapt(model: Model, log: Log, device: torch.device) -> Sites:
             "cannot learn how cases close. Check the names, or fit on a log with closed cases.",
             stacklevel=4,
         )
+    if warning := reopening(log):
+        warnings.warn(warning, stacklevel=4)
     if log.finished.any() and not sites.ends:
         warnings.warn(
             f'{name} has no "end" site, so each finished case is read as stopping at its last '

@@ -13,11 +13,9 @@ from pptpp.models.calendar import DAY, FEATURES, Mornings, calendar_features
 from pptpp.models.encoders import LSTM, Encoder, Memory
 from pptpp.models.heads import ConditionalMarkHead, EndHead, LogNormalHead, TimeScale
 from pptpp.models.tallies import MANY, Tallies
-from pptpp.protocol import Cases, Conventions, Event, Histories, LogNormalMixture, Model
+from pptpp.protocol import FEW_CASES, Cases, Conventions, Event, Histories, LogNormalMixture, Model
 from pptpp.units import SECONDS
 
-# With fewer cases than this, the time since a case began is a mere index into the training log.
-FEW_CASES = 20
 # Where marks close a case, the logit of ending starts this far up after one and down before one.
 # Otherwise the silence of cases that an export cut off is too readily taken for an ending.
 CLOSURE = 5.0
@@ -154,6 +152,7 @@ class TallyMix(Model):
     def _inputs(self, event: Event, origin: Tensor) -> Tensor:
         conventions, mark = self.conventions, self.embedding(event.mark)
         share = (event.time / conventions.span).clamp(max=1).to(mark.dtype)
+        # In a few streams, the time since a case began is a mere index into the training log.
         share = share * (conventions.cases >= FEW_CASES)
         age = torch.stack([share, (1e4 * share).log1p() / 4], -1)
         parts = [mark, self.scale.features(event.gap), age]

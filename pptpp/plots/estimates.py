@@ -25,8 +25,10 @@ _MOST_BARS = 100
 _SHOWN = 0.99  # of the finite outcomes, at the least
 
 
-def answers(table: pd.DataFrame | Answer, n: int = 20, *, ax: Axes | None = None) -> Axes:
-    """Draw the `n` highest values of what `ask` returned, each with its 95% interval."""
+def answers(
+    table: pd.DataFrame | Answer, n: int = 20, *, lowest: bool = False, ax: Axes | None = None
+) -> Axes:
+    """Draw the `n` highest or `lowest` values that `ask` returned, each with its 95% interval."""
     table = as_frame(table) if isinstance(table, Answer) else table
     if not isinstance(table, pd.DataFrame) or "interval_low" not in table or "statistic" in table:
         raise Error(
@@ -38,13 +40,15 @@ def answers(table: pd.DataFrame | Answer, n: int = 20, *, ax: Axes | None = None
         raise Error("The table has no answer to draw.")
     if answered["unit"].nunique(dropna=False) > 1:
         raise Error("These answers differ in their unit, so they share no axis. Draw them apart.")
-    top = answered.sort_values("value", ascending=False, kind="stable").head(check_rows(n))
+    top = answered.sort_values("value", ascending=lowest, kind="stable").head(check_rows(n))
     keys = [key for key in ("case", "name") if key in top]
     names = [", ".join(map(str, row)) for row in top[keys].to_numpy()]
     queries = answered["query"].unique()
     title = queries[0] if len(queries) == 1 else f"{len(queries)} queries"
     if len(top) < len(table):
-        title += f"\nThe {len(top)} highest of {len(answered):,} answers"
+        title += (
+            f"\nThe {len(top)} {'lowest' if lowest else 'highest'} of {len(answered):,} answers"
+        )
     kinds = {value_label(query, top["unit"].iloc[0]) for query in queries}
     ax = drawing.rows(ax, title, kinds.pop() if len(kinds) == 1 else "value", names)
     if not keys:

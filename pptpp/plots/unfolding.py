@@ -26,6 +26,7 @@ from pptpp.situations import Situation, situate
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_AHEAD = 30
 _MOMENTS = 40  # evenly spaced, and at most as many again around events
 
 
@@ -40,8 +41,16 @@ def futures(
     seed: int | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw `n` futures of one history, shortest first. Arguments are as for `simulate`."""
+    """Draw `n` futures of one history, shortest first. Arguments are as for `simulate`.
+
+    Without `until`, cases that never end are followed for about 30 events.
+    """
     situation = one_case(model, history, now, attributes)
+    if until is None and not situation.sites.ends:
+        until = len(situation.log.mark) + _AHEAD
+        if situation.sites.timed:
+            until = _reached(situation.log, situation) * unit_factor(model, situation.log)
+            until += _AHEAD * float(np.mean(model.conventions.gaps[1:-1]))
     options = {"history": history, "now": now, "until": until, "attributes": attributes}
     drawn = simulate(model, check_rows(n), seed=seed, **options)
     drawn = drawn.take(np.lexsort((drawn.lengths, drawn.watched)))

@@ -19,11 +19,20 @@ from pptpp.protocol.gaps import Gap, gap_of
 from pptpp.protocol.mixture import LogNormalMixture
 from pptpp.protocol.model import Model
 from pptpp.protocol.priors import draw_priors, hold, priors
-from pptpp.protocol.records import Attribute, Cases, Conventions, Event, Histories, Record
+from pptpp.protocol.records import (
+    FEW_CASES,
+    Attribute,
+    Cases,
+    Conventions,
+    Event,
+    Histories,
+    Record,
+)
 from pptpp.protocol.sites import Emission, Sites, emit, per_row, probe, running
 from pptpp.protocol.states import State
 
 __all__ = [
+    "FEW_CASES",
     "Attribute",
     "Cases",
     "Conventions",

@@ -8,6 +8,9 @@ from torch import Tensor
 
 from pptpp.errors import Error, quoted
 
+# A log with fewer cases than this is a set of long streams, and says little of how a case starts.
+FEW_CASES = 20
+
 
 class Attributes(dict[str, Tensor]):
     """One value a case, by name."""
@@ -135,6 +138,8 @@ class Conventions:
     span: float = 10.0
     # The calendar time at which the training log ends (see `Cases`), or None without dates.
     origin: float | None = None
+    # Calendar times in the week after `origin`, spread over it as the training cases' starts were.
+    starts: tuple[float, ...] = ()
     # Whether the dates came with times of day.
     hours: bool = False
     attributes: tuple[Attribute, ...] = ()

@@ -11,6 +11,8 @@ from pptpp.query.source import Span
 from pptpp.query.tree import RESERVED
 
 _TERM = "a term such as τ(a), T(a) or N(a, 10)"
+# The name of a mark that was made by binning a number.
+_BIN = re.compile(r"\s*((?:<|>=|[\d.]+-)[\d.]+)")
 _SHOWN = {
     "NAME": "a mark",
     "_TAU": _TERM,
@@ -55,6 +57,8 @@ def parse_statement(place: Span, text: str) -> lark.Tree:
         good = text[: last if taken else done]
     found = re.compile(r"\s*(\"[^\"]*\"|\w+|[&|<>=]+|\S?)").match(text, len(good))
     assert found
+    if good.rstrip().endswith(("(", "{", ",")):
+        found = _BIN.match(text, len(good)) or found
     raise place.within(*found.span(1)).error(_complaint(good, found[1]))
 
 
@@ -72,7 +76,7 @@ def _complaint(good: str, found: str) -> str:
 
 def _advice(good: str, found: str, expected: set[str]) -> str:
     if "NAME" in expected:
-        if found in RESERVED or found[0].isdigit():
+        if found in RESERVED or found[0].isdigit() or _BIN.match(found):
             return f" To mean the mark, put it in quotes: {quoted(found)}."
         if found in ("[", "("):
             return " A set of marks takes braces, as in {a, b}."

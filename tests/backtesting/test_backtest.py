@@ -32,10 +32,11 @@ def test_scores_of_a_probability_are_those_of_scikit_learn(tickets):
     assert len(cuts) == len(tickets.mark) - len(tickets)
     for who, column in (("model", "forecast"), ("baseline", "baseline")):
         pair = cuts["outcome"], cuts[column]
+        ranked = cuts.groupby("last_mark")[column].transform("mean")
         peer = [
             metrics.brier_score_loss(*pair),
             metrics.log_loss(*pair),
-            metrics.roc_auc_score(*pair),
+            metrics.roc_auc_score(pair[0], ranked if who == "baseline" else pair[1]),
         ]
         assert result.scores[who][["brier", "log_loss", "auc"]].tolist() == pytest.approx(peer)
 
@@ -222,3 +223,22 @@ def test_the_commands_split_one_file_by_calendar_time(tickets, tmp_path, capsys,
     assert printed["scores"]["brier"] == pytest.approx(expected.scores.loc["brier"].to_dict())
     assert main(["backtest", "model", *reading, "900", *line]) == 2
     assert "No case starts after 900" in capsys.readouterr().err
+
+
+def test_a_stream_is_scored_after_its_split(tmp_path, capsys, monkeypatch):
+    from pptpp.cli import main
+
+    monkeypatch.chdir(tmp_path)
+    times = np.random.default_rng(0).exponential(size=1200).cumsum()
+    pd.DataFrame({"time": times, "mark": "a"}).to_csv("log.csv", index=False)
+    reading = ["log.csv", "--unit", "h", "--split-at", "1000"]
+    assert main(["fit", *reading, "-o", "model", "--model", "poisson"]) == 0
+    line = ["backtest", "model", *reading, "T(a) <= 1h", "--seed", "0", "-o", "cuts.csv"]
+    assert main([*line, "--now", "1010", "--now", "1020"]) == 0
+    chance = 1 - np.exp(-1)
+    error = np.sqrt(chance * (1 - chance) / 1000)
+    assert pd.read_csv("cuts.csv")["baseline"].tolist() == pytest.approx(
+        [chance] * 2, abs=4 * error
+    )
+    assert main([*line, "--now", "990"]) == 2
+    assert "from then on" in capsys.readouterr().err

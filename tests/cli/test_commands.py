@@ -64,6 +64,12 @@ def test_a_log_is_ranked_and_written_with_its_text_inert(run):
     assert "opne" in run(*asked)
 
 
+def test_closed_cases_can_be_left_out(run):
+    asked = ("ask", DESK, "T(close) <= 4h", "--log", "tickets.csv", "--budget", "100", "--json")
+    rows = json.loads(run(*asked, "--closing", "close", "--open"))
+    assert [row["case"] for row in rows] == ["=cmd", "NA", "7"]
+
+
 def test_simulated_cases_read_back(run):
     run("simulate", DESK, "-n", "30", "--seed", "0", "-o", "cases.csv")
     log = pptpp.read_log("cases.csv", closing="close")

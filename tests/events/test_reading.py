@@ -131,6 +131,21 @@ def test_options_that_do_not_fit_the_log(options, message):
         read_log(CASES, **options)
 
 
+@pytest.mark.parametrize("spelt", ["{} €", "{}\u00a0€", "${}", "{}%"])
+def test_an_attribute_may_have_a_currency_or_per_cent_sign(spelt):
+    table = {"case": ["a", "b"], "time": [0, 1], "mark": ["x", "x"]}
+    prices = [spelt.format("10,60"), spelt.format("7,5")]
+    log = read_log(pd.DataFrame(table | {"price": prices}), attributes="price")
+    assert list(log.attributes["price"]) == [10.6, 7.5]
+    mixed = read_log(pd.DataFrame(table | {"price": [prices[0], "£3"]}), attributes="price")
+    assert mixed.attributes["price"][1] == "£3"
+
+
+def test_closing_marks_joined_by_a_comma_are_refused():
+    with pytest.raises(Error, match="with spaces between"):
+        read_log([[(0, "a"), (1, "b")]], closing="a,b")
+
+
 def test_attributes_are_those_of_the_first_event():
     extra = {
         "Age": ["40,5", "41", "42", None, "70", "71", "n/a"],

@@ -93,6 +93,12 @@ def test_futures_share_the_history_and_start_after_now(ax):
     assert list(ax.lines[-1].get_xdata()) == [6, 6]
 
 
+@pytest.mark.parametrize("timed", [False, True])
+def test_futures_without_an_end_stop_by_themselves(ax, timed):
+    plots.futures(Steady(timed=timed), n=10, seed=0, ax=ax)
+    assert 100 < sum(map(len, series(ax).values())) <= 400
+
+
 def test_futures_of_a_long_history_show_its_end(ax):
     plots.futures(Steady(timed=False), ["a"] * 2000, 3, until=2010, seed=0, ax=ax)
     x = np.concatenate(list(series(ax).values()))[:, 0]

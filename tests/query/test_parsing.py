@@ -48,6 +48,8 @@ def test_spellings(typed, plain):
         ("N(a) < 3", "N(a)", "needs a window", {"ends": False}),
         ("τ(a) < N(b)", "N(b)", "Compare τ with τ", {}),
         ("τ(ER Triage) < 3", "Triage", "goes in quotes", {}),
+        ("T(>=3) < 1h", ">=3", 'put it in quotes: ">=3"', {}),
+        ("τ({a, 2-3}) < 4", "2-3", 'put it in quotes: "2-3"', {}),
         ("X[1] = end", "end", 'put it in quotes: "end"', {}),
         ("τ(a) < 3 && τ(b) < 3", "&&", 'Did you mean "and"?', {}),
         ("T(a) < 3 hours", "hours", 'Did you mean "h"?', {}),
