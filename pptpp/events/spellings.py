@@ -63,7 +63,7 @@ def read_dates(
         parts = pc.extract_regex(text, _PARTS)
         codes, dates = encode(pc.struct_field(parts, "date"))
         days, spelling = _settle(dates.to_pylist(), codes, time_format, preferred)
-        local = np.append(days, np.datetime64("NaT"))[codes] + _time_of_day(parts)
+        local = np.append(days, np.datetime64("NaT", "us"))[codes] + _time_of_day(parts)
         zones = pc.struct_field(parts, "zone")
     readable = ~np.isnat(local)
     unreadable = flags(text.is_valid()) & ~readable
@@ -125,7 +125,7 @@ def _time_of_day(parts: pa.ChunkedArray) -> np.ndarray:
     valid = ((hour < np.where(early | late, 13, 24)) | midnight) & (minute < 60) & (second <= 60)
     hour = np.where(early | late, hour % 12 + 12 * late, hour)
     ticks = ((hour * 60 + minute) * 60 + second) * 1_000_000 + number("fraction", 6)
-    return np.where(valid, ticks.view("m8[us]"), np.timedelta64("NaT"))
+    return np.where(valid, ticks.view("m8[us]"), np.timedelta64("NaT", "us"))
 
 
 def _settle(

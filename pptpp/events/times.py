@@ -144,7 +144,9 @@ def _serial_days(days: np.ndarray) -> Times:
     # A spreadsheet keeps no finer than milliseconds; further digits are rounding.
     since = np.rint(np.where(known, days, 0.0) * 86_400_000).astype("m8[ms]")
     dates = np.datetime64("1899-12-30", "us") + since
-    return Times(np.where(known, dates, np.datetime64("NaT")), "a spreadsheet's days since 1900")
+    return Times(
+        np.where(known, dates, np.datetime64("NaT", "us")), "a spreadsheet's days since 1900"
+    )
 
 
 def _numbered_dates(column: pa.ChunkedArray, numbers: np.ndarray, insist: bool) -> Times:
@@ -163,7 +165,7 @@ def _numbered_dates(column: pa.ChunkedArray, numbers: np.ndarray, insist: bool) 
             micro = np.rint(np.where(known, numbers, 0.0) * ticks).astype(np.int64)
             if epoch == "ns":
                 micro = _whole_microseconds(column, micro)
-            values = np.where(known, micro.view("M8[us]"), np.datetime64("NaT"))
+            values = np.where(known, micro.view("M8[us]"), np.datetime64("NaT", "us"))
             return Times(values, f"{epoch} since 1970", np.zeros(len(values), np.int16), epoch)
     if insist and known.any():
         row = int(np.nanargmax(np.abs(numbers)))

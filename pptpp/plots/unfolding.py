@@ -59,7 +59,7 @@ def futures(
     ax = draw_cases(drawn, title, [""] * n, ax, skip=len(past.mark))
     ax.set_yticks([])
     present = _reached(past, situation)
-    present = present + 0.5 if past.time is None else present * unit_factor(model, past)
+    present = present * unit_factor(model, past) if situation.sites.timed else len(past.mark) + 0.5
     if len(past.mark) or now is not None:
         left, right = ax.get_xlim()
         ax.axvspan(left, present, color=drawing.PALE, alpha=0.5, linewidth=0, zorder=0)

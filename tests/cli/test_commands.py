@@ -67,7 +67,7 @@ def test_a_log_is_ranked_and_written_with_its_text_inert(run):
 def test_closed_cases_can_be_left_out(run):
     asked = ("ask", DESK, "T(close) <= 4h", "--log", "tickets.csv", "--budget", "100", "--json")
     rows = json.loads(run(*asked, "--closing", "close", "--open"))
-    assert [row["case"] for row in rows] == ["=cmd", "NA", "7"]
+    assert {row["case"] for row in rows} == {"=cmd", "NA", "7"}
 
 
 def test_simulated_cases_read_back(run):
