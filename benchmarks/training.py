@@ -97,14 +97,15 @@ def speed(args: argparse.Namespace) -> None:
     """Training events a second, at equal numbers of steps an epoch."""
     logs, epochs = mooc(args.data), 2
     events = len(logs[0].mark)
-    heading("Width", "Cases a batch", "pptpp, events/s", "IntensityFree, events/s", "Ratio")
+    heading("Width", "Cases a batch", "pptpp", "IntensityFree", "The same on sorted batches")
     for width in args.widths:
-        for batch in (20, 64, 256):
+        for batch in (20, 64):
             size = round(batch * events / len(logs[0]))
             own = epochs * events / ours(logs, **alike(width), epochs=epochs, batch_events=size)[1]
-            best = theirs(args.peers, logs, width=width, batch=batch, rate=1e-3, epochs=epochs)
-            peer = best["epochs"] * events / best["seconds"]
-            row(width, batch, f"{own:,.0f}", f"{peer:,.0f}", f"{own / peer:.2f}×")
+            job = {"width": width, "batch": batch, "rate": 1e-3, "epochs": epochs}
+            runs = [theirs(args.peers, logs, **job, sorted=helped) for helped in (False, True)]
+            peers = [run["epochs"] * events / run["seconds"] for run in runs]
+            row(width, batch, f"{own:,.0f}", *(f"{p:,.0f} ({own / p:.1f}×)" for p in peers))
 
 
 def time_to(target: float, logs: Any, **model: Any) -> tuple[int, float] | None:
