@@ -72,7 +72,8 @@ def test_its_saved_copy_is_one_clean_run_whose_links_lead_to_files(name):
     for output in (output for cell in code for output in cell.outputs):
         assert output.output_type != "error" and output.get("name") != "stderr"
     prose = "\n".join(cell.source for cell in cells(name, "markdown"))
-    assert all((FOLDER / target).exists() for target in re.findall(r"\]\((?!http)(.+?)\)", prose))
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)
+    assert [target for target in targets if not (FOLDER / target).exists()] == []
 
 
 def test_the_index_lists_every_tutorial():
