@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 from pptpp.errors import Error
 
-# Each is a module here, with a one-line docstring, `configure(parser)` and `run(args)`. They import
-# torch and pandas inside `run`, so that --help is instant.
+# Each is a module here, with a one-line docstring, `configure(parser)` and `run(args)`, and perhaps
+# a `HINT` for surplus arguments. They import torch and pandas inside `run`, so --help is instant.
 COMMANDS: tuple[str, ...] = (
     "demo",
     "fit",
@@ -29,14 +29,17 @@ def make_parser() -> argparse.ArgumentParser:
         module = importlib.import_module(f"{__name__}.{name}")
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.configure(command)
-        command.set_defaults(run=module.run)
+        hint = getattr(module, "HINT", f"See pptpp {name} --help.")
+        command.set_defaults(run=module.run, hint=hint)
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return the exit status."""
     try:
-        args = make_parser().parse_args(argv)
+        args, surplus = make_parser().parse_known_args(argv)
+        if surplus:
+            raise Error(f"Unrecognised arguments: {' '.join(surplus)}. {args.hint}")
         args.run(args)
     except Error as error:
         print(error, file=sys.stderr)

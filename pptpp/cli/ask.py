@@ -19,6 +19,8 @@ from pptpp.errors import Error
 if TYPE_CHECKING:
     import pandas as pd
 
+HINT = 'The form is pptpp ask MODEL "QUERY" --log LOG; see pptpp ask --help.'
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_model_argument(parser)

@@ -4,6 +4,7 @@ Dates are whole microseconds, and they are subtracted before they become floats.
 moments such as `now` go through the same arithmetic, so that equal times stay equal.
 """
 
+import re
 from datetime import timezone
 from typing import Any, Protocol
 
@@ -16,6 +17,8 @@ from pptpp.events.spellings import DATE_DIRECTIVES
 from pptpp.events.table import BadValue, to_arrow
 from pptpp.events.times import EPOCHS, Times, read_times
 from pptpp.units import SECONDS
+
+_DURATION = re.compile(rf"\s*[+-]?[\d.]+\s*({'|'.join(SECONDS)})\s*")
 
 
 class Clocked(Protocol):
@@ -89,7 +92,10 @@ def read_moments(
             raise BadValue(int(times.missing.argmax()), "it is not a time.")
     except BadValue as bad:
         kind = "dates" if dated else "plain numbers"
-        raise Error(f"{what}: {bad.problem} The log's times are {kind}.") from None
+        problem, value = bad.problem, str(column[bad.row].as_py())
+        if _DURATION.fullmatch(value):
+            problem = f"{quoted(value)} is a duration. Give a moment on the log's own clock."
+        raise Error(f"{what}: {problem} The log's times are {kind}.") from None
     example = quoted(str(column[0].as_py()))
     if times.dated != dated or (times.epoch and not zoned):
         if dated:

@@ -36,6 +36,11 @@ def run(tmp_path, monkeypatch, capsys):
     return run
 
 
+def test_a_log_typed_without_its_flag_is_pointed_to_it(run):
+    for order in (("tickets.csv", "τ(reply) = 2"), ("τ(reply) = 2", "tickets.csv")):
+        assert "--log LOG" in run("ask", DESK, *order, status=2)
+
+
 def test_json_holds_the_fields_of_the_answer(run):
     fields = json.loads(
         run("ask", DESK, "τ(reply) = 2", "--json", "--budget", "500", "--seed", "3")

@@ -156,6 +156,9 @@ def test_now_in_the_logs_spelling_or_any_clear_one():
             log.elapsed(now)
     with pytest.raises(Error, match="plain numbers"):
         one_case([1, 2]).elapsed("2025-04-05")
+    for clock in (log, one_case([1, 2])):
+        with pytest.raises(Error, match='"4h" is a duration'):
+            clock.elapsed("4h")
 
 
 def test_the_unit_of_a_model_of_dates_does_not_turn_seconds_into_hours():
