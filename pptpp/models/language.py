@@ -58,7 +58,7 @@ class LanguageModel(Model):
 
     def split(self, text: str) -> list[str]:
         """The tokens of `text`."""
-        tokens = self.tokenizer.encode(text, add_special_tokens=False)
+        tokens = self.tokenizer.encode(text, add_special_tokens=False, verbose=False)
         return [self.marks[token] for token in tokens]
 
     def start(self, cases: Cases) -> _Texts:
