@@ -18,10 +18,10 @@ from forecast_questions import LOGS, QUESTIONS
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
 import pptpp
-from pptpp.backtesting import baseline, scores
-from pptpp.backtesting.moments import Moments, coins
-from pptpp.backtesting.outcomes import Question
-from pptpp.backtesting.running import weighed
+from pptpp.api.backtest import baseline, scores
+from pptpp.api.backtest.moments import Moments, coins
+from pptpp.api.backtest.outcomes import Question
+from pptpp.api.backtest.running import weighed
 from pptpp.query import compile_query
 
 TRAINING_CUTS = 100_000

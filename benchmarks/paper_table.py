@@ -22,8 +22,8 @@ import torch
 
 import pptpp
 from pptpp import learning
-from pptpp.atomic import replacing
 from pptpp.models import MODELS
+from pptpp.writing import replacing
 
 SETS = ("lastfm", "mooc", "reddit", "stack_overflow")
 WANTED = ("tallymix", "condlognormmix-paper", "lognormmix-paper", "hawkes", "sa-mc")

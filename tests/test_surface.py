@@ -35,11 +35,11 @@ RECEIVED = {
     "pptpp.learning:Evaluation": "cases events nll nll_stderr nll_per_event nll_time nll_mark "
     "nll_end accuracy f1 ece ece_paper time_calibration per_case to_dict plot_reliability "
     "plot_time_rescaling",
-    "pptpp.backtesting:Backtest": "query scores cuts counts censoring unit notes to_dict plot",
+    "pptpp.api.backtest:Backtest": "query scores cuts counts censoring unit notes to_dict plot",
     "pptpp.query.explanation:Explanation": "plot",
-    "pptpp.query.building:Occurrence": "then nth after",
-    "pptpp.query.building:Term": "cap given",
-    "pptpp.query.building:Formula": "given",
+    "pptpp.query.syntax.building:Occurrence": "then nth after",
+    "pptpp.query.syntax.building:Term": "cap given",
+    "pptpp.query.syntax.building:Formula": "given",
     "pptpp.engines.children:Children": "weight draw sample",
     "pptpp.protocol:Cases": "attributes known origin device",
     "pptpp.protocol:Event": "gap mark time",

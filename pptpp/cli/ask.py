@@ -57,10 +57,10 @@ def run(args: argparse.Namespace) -> None:
     import pandas as pd
 
     from pptpp import plots
-    from pptpp.asking import ask
-    from pptpp.situations import CLOSED, OneCase
-    from pptpp.tables import check_table_path, json_text, write_table
-    from pptpp.tabulating import as_frame, ranked
+    from pptpp.api.answer_table import as_frame, ranked
+    from pptpp.api.ask import ask
+    from pptpp.api.situations import CLOSED, OneCase
+    from pptpp.output.tables import check_table_path, json_text, write_table
 
     if args.case is not None and args.log is None:
         raise Error("--case picks a case from a log. Name the log with --log.")
@@ -127,7 +127,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _queries(args: argparse.Namespace) -> list[Any]:
-    from pptpp.asking import named_queries
+    from pptpp.api.ask import named_queries
 
     return list((named_queries(args.query) or {"": args.query}).values())
 

@@ -39,8 +39,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from pptpp.backtesting import backtest
-    from pptpp.tables import check_table_path, json_text, write_table
+    from pptpp.api.backtest import backtest
+    from pptpp.output.tables import check_table_path, json_text, write_table
 
     if args.output:
         check_table_path(args.output)

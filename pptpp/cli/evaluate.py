@@ -7,10 +7,10 @@ import json
 import math
 from typing import TYPE_CHECKING
 
-from pptpp import drawing
 from pptpp.cli.log_options import add_log_options, read_log_from
 from pptpp.cli.model_options import add_model_argument, load_model, plain_warnings
 from pptpp.cli.plot_options import add_plot_option, save_plot
+from pptpp.display import drawing
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -16,7 +16,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from pptpp.explaining import explain
+    from pptpp.api.explain import explain
     from pptpp.query import read_queries
 
     queries = read_queries(args.query) if args.query.lower().endswith(".pq") else {"": args.query}

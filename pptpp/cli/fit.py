@@ -34,10 +34,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from pptpp.fitting import fit
+    from pptpp.api.fit import fit
+    from pptpp.api.save import save
     from pptpp.learning.processes import leads
     from pptpp.learning.tensor_files import check_writable
-    from pptpp.saving import save
 
     check_writable(args.output)
     check_apart(args.output, args.log)

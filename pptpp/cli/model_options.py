@@ -41,8 +41,8 @@ def load_model(args: argparse.Namespace) -> Model:
 
     Its `conventions.reading` are the defaults to give `read_log_from`.
     """
+    from pptpp.api.save import load
     from pptpp.learning.processes import find_device
-    from pptpp.saving import load
 
     if names_class(args.model) and not os.path.exists(args.model):
         kind = import_class(args.model)

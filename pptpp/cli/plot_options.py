@@ -8,8 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pptpp.atomic import replacing
 from pptpp.errors import Error
+from pptpp.writing import replacing
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

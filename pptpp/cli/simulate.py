@@ -27,8 +27,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from pptpp import plots
-    from pptpp.simulating import simulate
-    from pptpp.tables import check_table_path, csv_text, write_table
+    from pptpp.api.simulate import simulate
+    from pptpp.output.tables import check_table_path, csv_text, write_table
 
     if args.output:
         check_table_path(args.output)

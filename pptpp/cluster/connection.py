@@ -16,14 +16,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from pptpp.asking import ask, check_seed, named_queries, sites_of
-from pptpp.backtesting import Backtest
-from pptpp.backtesting.running import backtest_shards
+from pptpp.api.ask import ask, check_seed, named_queries, sites_of
+from pptpp.api.backtest import Backtest
+from pptpp.api.backtest.running import backtest_shards
 from pptpp.cluster import folders
 from pptpp.errors import Error, import_extra
 from pptpp.events import Log
-from pptpp.events.ordering import sort_ids
-from pptpp.events.table import to_arrow
+from pptpp.events.read.ordering import sort_ids
+from pptpp.events.values.table import to_arrow
 from pptpp.protocol import Model
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from pptpp.errors import Error
-from pptpp.tables import write_table
+from pptpp.output.tables import write_table
 
 _TEXT = ("case", "name", "query", "statistic", "at", "engine", "stopped", "unit", "scope", "notes")
 

@@ -23,12 +23,12 @@ from dask import delayed
 from pptpp.cluster.witnesses import witnesses
 from pptpp.errors import Error
 from pptpp.events import Log, read_log
-from pptpp.events.columns import Columns, choose, find
-from pptpp.events.formats.parquet import unreadable
-from pptpp.events.ordering import steps_within
-from pptpp.events.rows import LIFECYCLES, joined_times, located
-from pptpp.events.table import HEAD_ROWS, Table, distinct, encode, names_in, trimmed
-from pptpp.events.times import read_times
+from pptpp.events.read.columns import Columns, choose, find
+from pptpp.events.read.formats.parquet import unreadable
+from pptpp.events.read.ordering import steps_within
+from pptpp.events.read.rows import LIFECYCLES, joined_times, located
+from pptpp.events.values.table import HEAD_ROWS, Table, distinct, encode, names_in, trimmed
+from pptpp.events.values.times import read_times
 
 Gather = Callable[[list[Any]], list[Any]]
 EVENTS_A_SHARD = 500_000

@@ -12,8 +12,8 @@ from dask import delayed
 
 from pptpp.cluster.partitions import EVENTS_A_SHARD, Gather, Partitions
 from pptpp.events import Log, clock, read_log
-from pptpp.events.formats import READERS
-from pptpp.events.formats.files import suffix
+from pptpp.events.read.formats import READERS
+from pptpp.events.read.formats.files import suffix
 
 
 @dataclass(frozen=True)

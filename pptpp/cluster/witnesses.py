@@ -5,7 +5,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pptpp.events.table import encode
+from pptpp.events.values.table import encode
 
 # Free text has shapes without end, and only the first of them can matter.
 _MOST = 200

@@ -10,6 +10,6 @@ array([0. , 2.5, 0. ])
 from pptpp.events.history import history_log
 from pptpp.events.inspection import Inspection, inspect
 from pptpp.events.log import Log
-from pptpp.events.reading import read_log
+from pptpp.events.read.reading import read_log
 
 __all__ = ["Inspection", "Log", "history_log", "inspect", "read_log"]

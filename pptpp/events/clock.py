@@ -13,9 +13,9 @@ import pandas as pd
 
 from pptpp.errors import Error, quoted
 from pptpp.events.provenance import Provenance
-from pptpp.events.spellings import DATE_DIRECTIVES
-from pptpp.events.table import BadValue, to_arrow
-from pptpp.events.times import EPOCHS, Times, read_times
+from pptpp.events.values.spellings import DATE_DIRECTIVES
+from pptpp.events.values.table import BadValue, to_arrow
+from pptpp.events.values.times import EPOCHS, Times, read_times
 from pptpp.units import SECONDS
 
 _DURATION = re.compile(rf"\s*[+-]?[\d.]+\s*({'|'.join(SECONDS)})\s*")

@@ -8,10 +8,10 @@ import numpy as np
 
 from pptpp.errors import Error
 from pptpp.events import clock
-from pptpp.events.formats.lists import is_pair
 from pptpp.events.log import Log
-from pptpp.events.table import BadValue, as_text, to_arrow
-from pptpp.events.times import Times, read_times
+from pptpp.events.read.formats.lists import is_pair
+from pptpp.events.values.table import BadValue, as_text, to_arrow
+from pptpp.events.values.times import Times, read_times
 from pptpp.units import convert
 
 

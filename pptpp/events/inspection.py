@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from pptpp.display.markup import untypeset, visible
 from pptpp.errors import Error, quoted
 from pptpp.events import clock
 from pptpp.events.log import Log
-from pptpp.events.reading import read_log
+from pptpp.events.read.reading import read_log
 from pptpp.events.watching import reopening
-from pptpp.markup import untypeset, visible
 from pptpp.units import SECONDS
 
 _SHOWN_MARKS = 30

@@ -12,11 +12,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from pptpp.display.markup import untypeset
 from pptpp.errors import Error, quoted, suggestion
 from pptpp.events import clock, splits, ties
 from pptpp.events.provenance import Provenance
-from pptpp.events.table import as_text, names_in, to_arrow
-from pptpp.markup import untypeset
+from pptpp.events.values.table import as_text, names_in, to_arrow
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -10,7 +10,7 @@ import numpy as np
 from pptpp.errors import Error, quoted, suggestion
 from pptpp.events import clock
 from pptpp.events.log import Log
-from pptpp.events.table import names_in
+from pptpp.events.values.table import names_in
 
 
 def watch(log: Log, until: Any, closing: str | Iterable[str] | None, stream: bool) -> Log:

@@ -12,7 +12,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from pptpp import drawing
+from pptpp.display import drawing
 from pptpp.errors import Error
 from pptpp.events import Log, read_log
 from pptpp.learning import calibration

@@ -13,8 +13,8 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from pptpp.atomic import replacing
 from pptpp.errors import Error
+from pptpp.writing import replacing
 
 FORMAT = 1
 FilePath = str | os.PathLike[str]

@@ -15,6 +15,7 @@ from pyro.infer import SVI, Trace_ELBO
 from torch import Tensor
 from tqdm import tqdm
 
+from pptpp.display.progress import progress_bar
 from pptpp.errors import Error
 from pptpp.learning import processes
 from pptpp.learning.encoding import Encoded
@@ -23,7 +24,6 @@ from pptpp.learning.pieces import Pieces
 from pptpp.learning.scoring import check_finite, scored_batches
 from pptpp.learning.settings import SMALL, Settings
 from pptpp.learning.tensor_files import FilePath, group, grouped, read_tensors, write_tensors
-from pptpp.progress import progress_bar
 from pptpp.protocol import Model
 
 # A round is an epoch, but of no fewer and no more steps than these.

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pptpp import drawing
-from pptpp.asking import ask, check_seed
+from pptpp.api.ask import ask, check_seed
+from pptpp.display import drawing
 from pptpp.engines import Answer, Engine
 from pptpp.errors import Error
 from pptpp.protocol import Model

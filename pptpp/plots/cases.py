@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from pptpp import drawing
+from pptpp.display import drawing
 from pptpp.errors import Error
 from pptpp.events import Log, read_log
 from pptpp.plots import symbols

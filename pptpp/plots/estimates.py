@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from pptpp import drawing
+from pptpp.api.answer_table import as_frame
+from pptpp.display import drawing
 from pptpp.engines import Answer, Distribution
 from pptpp.errors import Error
 from pptpp.plots import symbols
 from pptpp.plots.cases import check_rows
 from pptpp.query.compiling import as_query
-from pptpp.tabulating import as_frame
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from pptpp import drawing
+from pptpp.api.present import present_of
+from pptpp.api.situations import Situation
+from pptpp.display import drawing
 from pptpp.errors import Error
 from pptpp.plots import symbols
 from pptpp.plots.unfolding import one_case
 from pptpp.protocol import Model, emit, gap_of, running
-from pptpp.situations import Situation
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -69,7 +70,7 @@ def _next_event(situation: Situation) -> tuple[np.ndarray, np.ndarray, np.ndarra
     """Gaps [points], the marks' probabilities at each [points, marks], and each gap's share."""
     model, resolution = situation.model, situation.model.conventions.resolution
     with running(model, seed=0):
-        state = model.absorb(situation.present(np.zeros(1, int), 0).histories)
+        state = model.absorb(present_of(situation, np.zeros(1, int), 0).histories)
         state = model.select(state, torch.zeros(_POINTS, dtype=torch.long, device=model.device))
         step = emit(model, state, _POINTS)
         if situation.log.finished[0] or (step.end is not None and step.end[0] == 1):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pptpp import drawing
+from pptpp.display import drawing
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

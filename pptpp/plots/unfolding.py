@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from pptpp import drawing
-from pptpp.asking import ask, named_queries, sites_of
-from pptpp.backtesting.forecasts import pasts
-from pptpp.backtesting.moments import copies
+from pptpp.api.ask import ask, named_queries, sites_of
+from pptpp.api.backtest.forecasts import pasts
+from pptpp.api.backtest.moments import copies
+from pptpp.api.simulate import simulate
+from pptpp.api.situations import Situation, situate
+from pptpp.display import drawing
 from pptpp.errors import Error
 from pptpp.events import Log
 from pptpp.learning import unit_factor
@@ -20,8 +22,6 @@ from pptpp.plots.cases import axis_label, check_rows, draw_cases, positions
 from pptpp.plots.estimates import value_label
 from pptpp.protocol import Model
 from pptpp.query.compiling import as_query
-from pptpp.simulating import simulate
-from pptpp.situations import Situation, situate
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -15,15 +15,13 @@
 tensor([[0.2500, 0.7500]], dtype=torch.float64)
 """
 
+from pptpp.protocol.conventions import FEW_CASES, Attribute, Conventions
 from pptpp.protocol.gaps import Gap, gap_of
 from pptpp.protocol.mixture import LogNormalMixture
 from pptpp.protocol.model import Model
 from pptpp.protocol.priors import draw_priors, hold, priors
 from pptpp.protocol.records import (
-    FEW_CASES,
-    Attribute,
     Cases,
-    Conventions,
     Event,
     Histories,
     Record,

@@ -8,9 +8,10 @@ import torch
 from pyro.nn import PyroModule
 from torch import Tensor
 
+from pptpp.display.markup import verbatim
 from pptpp.errors import Error, quoted
-from pptpp.markup import verbatim
-from pptpp.protocol.records import Attributes, Cases, Conventions, Event, Histories, Record
+from pptpp.protocol.conventions import Conventions
+from pptpp.protocol.records import Attributes, Cases, Event, Histories, Record
 from pptpp.protocol.states import State, map_states
 from pptpp.units import check_unit
 

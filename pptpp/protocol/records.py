@@ -1,15 +1,11 @@
 """The records that pass between pptpp and a model."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from pptpp.errors import Error, quoted
-
-# A log with fewer cases than this is a set of long streams, and says little of how a case starts.
-FEW_CASES = 20
 
 
 class Attributes(dict[str, Tensor]):
@@ -101,67 +97,3 @@ class Record:
     context: Tensor
     resolution: float
     latent: bool = False
-
-
-@dataclass(frozen=True)
-class Attribute:
-    """A case attribute: one of `levels`, given as an index, or without levels a number.
-
-    `typical` is the commonest level's index or the mean, and `spread` the standard deviation.
-    """
-
-    name: str
-    levels: tuple[str, ...]
-    typical: float
-    spread: float = 1.0
-
-
-@dataclass(frozen=True)
-class Conventions:
-    """How a model reads a log, as `fit` found it in the training log."""
-
-    # A case's first event is at time 0 and only its mark is scored or drawn. The model sees
-    # `opening_gap`, a typical gap, for it.
-    opens_with_event: bool = False
-    opening_gap: float = 1.0
-    # A gap below this is a tie.
-    resolution: float = 0.0
-    # The marks that finish a case.
-    closing: tuple[str, ...] = ()
-    # Whether the training log could have endings.
-    endings: bool = False
-    # The number of cases in the training log; 0 for a model that was never fitted.
-    cases: int = 0
-    # Evenly spaced quantiles of the gaps that the model saw, from the least to the greatest.
-    gaps: tuple[float, ...] = (0.02, 0.3, 0.7, 1.4, 4.0)
-    # The duration of the longest case.
-    span: float = 10.0
-    # The calendar time at which the training log ends (see `Cases`), or None without dates.
-    origin: float | None = None
-    # Calendar times in the week after `origin`, spread over it as the training cases' starts were.
-    starts: tuple[float, ...] = ()
-    # Whether the dates came with times of day.
-    hours: bool = False
-    attributes: tuple[Attribute, ...] = ()
-    # The options of `read_log` that a new log needs in order to be read as the training log was.
-    reading: dict[str, Any] = field(default_factory=dict, hash=False)
-
-    @property
-    def fitted(self) -> bool:
-        """Whether these were found in a log."""
-        return self.cases > 0
-
-    @property
-    def dated(self) -> bool:
-        """Whether the training log's times were dates."""
-        return self.origin is not None
-
-    def seen(self, gap: Tensor, dtype: torch.dtype) -> Tensor:
-        """The gap that `emit` and `update` see: half the resolution for a tie, and never 0."""
-        if self.resolution:
-            gap = torch.where(self.is_tie(gap), self.resolution / 2, gap)
-        return gap.clamp(1e-30, 1e30).to(dtype)
-
-    def is_tie(self, gap: Tensor) -> Tensor:
-        """Whether a gap is below the resolution by more than a rounding error."""
-        return gap < self.resolution * (1 - 1e-6)

@@ -9,10 +9,23 @@ N(a, 100) = 50
 2602
 """
 
-from pptpp.query.building import E, N, P, T, X, end, every, marks, median, never, quantile, tau
+from pptpp.query.automaton.graph import Graph
 from pptpp.query.compiling import Compiled, QueryLike, compile_query
-from pptpp.query.graph import Graph
-from pptpp.query.parsing import parse, read_queries
+from pptpp.query.syntax.building import (
+    E,
+    N,
+    P,
+    T,
+    X,
+    end,
+    every,
+    marks,
+    median,
+    never,
+    quantile,
+    tau,
+)
+from pptpp.query.syntax.parsing import parse, read_queries
 
 __all__ = [
     "Compiled",

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pptpp.errors import Error
-from pptpp.query import tree
-from pptpp.query.building import Expression
-from pptpp.query.graph import Graph
-from pptpp.query.minimising import complete_if_small
-from pptpp.query.outcomes import Machine, Measure
-from pptpp.query.parsing import parse
+from pptpp.query.automaton.graph import Graph
+from pptpp.query.automaton.minimising import complete_if_small
+from pptpp.query.automaton.outcomes import Machine, Measure
 from pptpp.query.setting import Setting, settle_scope
+from pptpp.query.syntax import tree
+from pptpp.query.syntax.building import Expression
+from pptpp.query.syntax.parsing import parse
 
 QueryLike = str | tree.Node | Expression
 

@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pptpp.query import tree
-from pptpp.query.counting import MANY
-from pptpp.query.rules import is_time
+from pptpp.query.automaton.counting import MANY
+from pptpp.query.automaton.timing import compares_delays
 from pptpp.query.setting import Setting
-from pptpp.query.timing import compares_delays
+from pptpp.query.syntax import tree
+from pptpp.query.syntax.rules import is_time
 
 Range = tuple[np.ndarray, np.ndarray]
 

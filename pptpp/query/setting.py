@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from pptpp.errors import Error, quoted, suggestion
-from pptpp.query import tree
-from pptpp.query.rules import speaks_of_time
+from pptpp.query.syntax import tree
+from pptpp.query.syntax.rules import speaks_of_time
 from pptpp.units import convert
 
 _MARKS_LISTED = 12

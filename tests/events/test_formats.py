@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from pptpp import Error, read_log
-from pptpp.events import limits
+from pptpp.events.read import limits
 from tests.events.sample import HEADER, ROWS, frame, rows, text
 
 SAVED = {

@@ -4,8 +4,8 @@ import numpy as np
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 
-from pptpp.query import tree
 from pptpp.query.recorded import Cases
+from pptpp.query.syntax import tree
 
 MARKS = ["a", "b", "c", "d"]
 

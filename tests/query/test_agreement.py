@@ -16,7 +16,7 @@ FULL = {"unit": "h", "timed": True, "ends": True}
 
 
 def graph_of(query, lazy, **model):
-    with mock.patch("pptpp.query.minimising._LAYERS", 0 if lazy else 12):
+    with mock.patch("pptpp.query.automaton.minimising._LAYERS", 0 if lazy else 12):
         return compile_query(query, MARKS, **model)
 
 

@@ -9,7 +9,8 @@ import pytest
 import torch
 
 import pptpp
-from pptpp.query import compile_query, read_queries, tree
+from pptpp.query import compile_query, read_queries
+from pptpp.query.syntax import tree
 
 FOLDER = Path(__file__).parents[2] / "queries"
 

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 from pptpp.query import compile_query
+from pptpp.query.automaton.network import to_networkx
 
 
 def compiled(text, marks="abc", **model):
@@ -82,6 +83,6 @@ def test_bounds(text, bounds):
 
 def test_networkx_has_one_path_for_each_product_set():
     graph = untimed("N(a, 6) = 2")
-    network = graph.to_networkx()
+    network = to_networkx(graph)
     (accept,) = (node for node, accepts in network.nodes(data="accepts") if accepts)
     assert len(list(networkx.all_simple_edge_paths(network, graph.start, accept))) == 15

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 
 import pptpp
-from pptpp.query import tree
+from pptpp.query.syntax import tree
 from tests.known import random_chain
 from tests.query.random_queries import queries, seeded
 

@@ -1,8 +1,8 @@
 """A query in plain English."""
 
 from pptpp.errors import quoted
-from pptpp.query import tree
-from pptpp.query.rules import speaks_of_time
+from pptpp.query.syntax import tree
+from pptpp.query.syntax.rules import speaks_of_time
 
 _UNITS = {"ms": "millisecond", "s": "second", "min": "minute", "h": "hour", "d": "day"}
 _UNITS |= {"w": "week", "t": "time unit"}

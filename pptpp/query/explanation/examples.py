@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pptpp.query import tree
-from pptpp.query.graph import Graph
-from pptpp.query.network import OTHER, duration_text, value_text
+from pptpp.query.automaton.graph import Graph
+from pptpp.query.automaton.network import OTHER, duration_text, value_text
+from pptpp.query.syntax import tree
 from pptpp.units import SECONDS, convert
 
 _STEPS = 20_000  # the search gives up after so many

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import networkx
 
-from pptpp import drawing
-from pptpp.drawing import INK
+from pptpp.display import drawing
+from pptpp.display.drawing import INK
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -14,7 +14,7 @@ import networkx
 class ProductSet:
     """One path to an accepting node: a set of marks for each event, and perhaps the ending."""
 
-    edges: tuple[dict, ...]  # as `Graph.to_networkx` describes them
+    edges: tuple[dict, ...]  # as `to_networkx` describes them
     outcome: str
 
     def __str__(self) -> str:

@@ -11,16 +11,16 @@ from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from pptpp.markup import untypeset
-from pptpp.query import tree
+from pptpp.display.markup import untypeset
+from pptpp.query.automaton.network import OTHER, to_networkx
 from pptpp.query.compiling import QueryLike, as_query, compile_query
 from pptpp.query.explanation import picture
 from pptpp.query.explanation.english import in_english
 from pptpp.query.explanation.examples import examples, reach, verdict_text
 from pptpp.query.explanation.product_sets import product_sets, size
 from pptpp.query.explanation.traps import traps
-from pptpp.query.network import OTHER
-from pptpp.query.rules import speaks_of_time
+from pptpp.query.syntax import tree
+from pptpp.query.syntax.rules import speaks_of_time
 from pptpp.units import SECONDS
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ class Explanation:
         graph = compiled.graph
         self.text = compiled.text
         self.english = in_english(parsed, compiled.scope)
-        self.graph = graph.to_networkx(reach(graph))
+        self.graph = to_networkx(graph, reach(graph))
         self.examples = examples(graph, self._timed)
         self.warnings = traps(compiled, self.examples, compiler)
         self.product_sets = [

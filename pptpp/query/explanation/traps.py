@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
-from pptpp.query import tree
 from pptpp.query.compiling import Compiled
 from pptpp.query.explanation.english import MIRRORED
 from pptpp.query.explanation.examples import Example, futures, verdict_text
+from pptpp.query.syntax import tree
 
 _NEGATED = {"<": ">=", "<=": ">", "=": "!=", "!=": "=", ">": "<=", ">=": "<"}
 _DELAYS_CHECKED = 4

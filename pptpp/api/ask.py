@@ -1,0 +1,164 @@
+"""`ask`: put a query, or a file of them, to a model."""
+
+import math
+import os
+import secrets
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from pptpp.api.answer_table import rows_of, table
+from pptpp.api.present import present_of
+from pptpp.api.situations import Situation, situate
+from pptpp.display.progress import progress_bar
+from pptpp.engines import Engine
+from pptpp.engines.answering import Answerer, Reply, sharing
+from pptpp.engines.rounds import Effort
+from pptpp.errors import Error
+from pptpp.protocol import Model, Sites, probe
+from pptpp.query import Compiled, compile_query, read_queries
+
+BUDGET_FOR_ONE = 100_000
+BUDGET_PER_CASE = 5_000
+
+
+def ask(
+    model: Model,
+    query: Any,
+    history: Any = None,
+    *,
+    now: Any = None,
+    scope: str | None = None,
+    attributes: Mapping[str, Any] | None = None,
+    engine: str | Engine = "auto",
+    budget: int | None = None,
+    seed: int | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+) -> Any:
+    """Answer `query` for a new case, for one history, or for every case of a log.
+
+    Args:
+        query: its text, a query built in Python, the path of a `.pq` file, or a dict of queries
+            by name.
+        history: a list of `(time, mark)`; marks alone, or text, for a model without time; or a log.
+        now: the history is all that has happened up to and including this time. For a list the
+            default is just after its last event; for a log, its `until` or its latest time, and a
+            Series gives one a case.
+        scope: "case" counts events and time from the case's start, and not from `now`.
+        attributes: the case's attributes by name, for a model that was fitted with some.
+        engine: "auto", "exact", "naive", "importance", "beam", "hybrid", "tree" or an `Engine`.
+        budget: the most model calls for each case and query: by default 100,000 for one history
+            and 5,000 for each case of a log.
+        seed: the same seed gives the same answer.
+        rtol, atol: stop once half the 95% interval is within `rtol` × the value, or within `atol`.
+
+    Returns:
+        An `Answer`, or a `Distribution` for a bare term. A log or several queries give a
+        DataFrame with a row for each case and query, and any error in its `error` column.
+
+    >>> import pptpp
+    >>> log = pptpp.read_log([[(1, "a"), (2, "a")], [(4, "a")]], start=0, until=6)
+    >>> round(ask(pptpp.fit(log, "poisson"), "T(a) <= 4t").value, 2)
+    0.63
+    """
+    sites = sites_of(model)
+    named = named_queries(query)
+    queries = [
+        compile_query(
+            each, model.marks, unit=model.unit, timed=sites.timed, ends=sites.ends, scope=scope
+        )
+        for each in ([query] if named is None else named.values())
+    ]
+    situation = situate(model, sites, history, now, attributes)
+    if budget is None:
+        budget = BUDGET_FOR_ONE if situation.single else BUDGET_PER_CASE
+    if situation.single and situation.errors:
+        raise Error(situation.errors[0])
+    replies = _replies(situation, queries, engine, _effort(budget, rtol, atol), check_seed(seed))
+    if situation.single and named is None:
+        ((_, _, reply),) = replies
+        if isinstance(reply, Error):
+            raise reply
+        return reply
+    rows = {(case, index): rows_of(reply) for case, index, reply in replies}
+    ids = None if situation.single else situation.log.ids
+    return table(rows, ids, None if named is None else list(named), queries)
+
+
+def sites_of(model: Model) -> Sites:
+    """`probe`, for a user's argument."""
+    if not isinstance(model, Model):
+        raise Error(
+            f"A model is needed here, not a {type(model).__name__}. Get one from pptpp.fit or "
+            "pptpp.load, or make an instance of your own subclass of pptpp.Model."
+        )
+    return probe(model)
+
+
+def check_seed(seed: int | None) -> int:
+    """`seed`, or a fresh one that leaves every random generator alone."""
+    if seed is None:
+        return secrets.randbits(62)
+    if not isinstance(seed, Integral):
+        raise Error(f"The seed is a whole number, not {seed!r}.")
+    return int(seed) % 2**63
+
+
+def named_queries(query: Any) -> Mapping[str, Any] | None:
+    """The queries of a file or a dict; None for a single query."""
+    is_file = isinstance(query, str) and query.lower().endswith(".pq") and "#" not in query
+    if is_file or isinstance(query, os.PathLike):
+        return read_queries(query)
+    if isinstance(query, Mapping) and not query:
+        raise Error("The dict of queries is empty.")
+    return query if isinstance(query, Mapping) else None
+
+
+def _effort(budget: Any, rtol: Any, atol: Any) -> Effort:
+    if not (isinstance(budget, Real) and 1 <= float(budget) < 2**53 and budget % 1 == 0):
+        raise Error(f"The budget is a whole number of model calls, from 1 up, not {budget!r}.")
+    for name, tolerance in (("rtol", rtol), ("atol", atol)):
+        if tolerance is not None and not (
+            isinstance(tolerance, Real) and 0 < float(tolerance) < math.inf
+        ):
+            raise Error(f"{name} is a positive number, such as 0.01, not {tolerance!r}.")
+    return Effort(int(float(budget)), rtol, atol)
+
+
+def _replies(
+    situation: Situation, queries: Sequence[Compiled], engine: Any, effort: Effort, seed: int
+) -> Iterator[tuple[int, int, Reply]]:
+    """(case, query, reply), in any order."""
+    model, sites, log = situation.model, situation.sites, situation.log
+    for case, reason in situation.errors.items():
+        yield from ((case, index, Error(reason)) for index in range(len(queries)))
+    # Histories of like length share a batch, so that little of it is padding.
+    order = log.lengths.argsort(kind="stable")
+    order = order[~np.isin(order, list(situation.errors))]
+    groups = sharing(queries)
+    total = effort.budget * len(order) * len(groups)
+    # A model that takes no empty batch was probed with one call, which the first answer pays for.
+    owed = sites.calls * situation.single
+    with progress_bar(total=total, unit="call", unit_scale=True, delay=2) as bar:
+        for group in groups:
+            shared = [queries[index] for index in group]
+            answerer = Answerer(model, sites, shared, engine, effort, seed, bar.update, owed)
+            owed = 0
+            for at in range(0, len(order), answerer.batch):
+                cases = order[at : at + answerer.batch]
+                nows = [situation.shown[case] for case in cases]
+                answers = answerer.answer(present_of(situation, cases, seed), nows)
+                for case, replies in zip(cases.tolist(), answers, strict=True):
+                    notes = situation.notes(case)
+                    for index, reply in zip(group, replies, strict=True):
+                        yield case, index, _noted(reply, notes)
+
+
+def _noted(reply: Reply, notes: tuple[str, ...]) -> Reply:
+    if isinstance(reply, Error) or not notes:
+        return reply
+    return replace(reply, notes=notes + reply.notes)

@@ -1,0 +1,98 @@
+"""Weights that make up for the outcomes which a log has not decided.
+
+Quick outcomes are decided more often than slow ones, so scoring only the decided ones is biased.
+There are two cures. One keeps only the cuts that had so long a watch ahead of them that all were
+decided, which is known at the cut. The other weights each decided cut by the inverse of the chance
+that a watch lasts until its decision (Graf et al. 1999), which supposes that cases run alike
+whenever they start.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from pptpp.api.backtest.outcomes import Outcomes
+from pptpp.api.backtest.scores import mean
+from pptpp.errors import Error
+
+# Keeping the well-watched cuts supposes nothing, so it is preferred if it keeps this share.
+_PLENTY = 0.8
+# The threshold comes from the undecided cuts, which biases by about one in the cases kept.
+_FEWEST_CASES = 30
+# The share of outcomes that may lie beyond every watch: always, and if it may be noise.
+_BEYOND, _BEYOND_IF_NOISE = 0.05, 0.2
+
+
+@dataclass(frozen=True)
+class Weights:
+    """`weight` is 0 for a cut that is not scored. `method` is "none", "window" or "weights"."""
+
+    weight: np.ndarray
+    method: str
+    notes: tuple[str, ...] = ()
+
+
+def weigh(outcomes: Outcomes, on_calendar: bool) -> Weights:
+    """Weights for the cuts of `outcomes`; `on_calendar` if they lie at given times of the clock."""
+    cuts = outcomes.cuts
+    live = ~cuts["settled"].to_numpy()
+    undecided = live & ~cuts["decided"].to_numpy()
+    if not undecided.any():
+        return Weights(live * 1.0, "none")
+    count = f"{undecided.sum():,} of {live.sum():,} outcomes are not decided"
+    caveat = (
+        "Watching stopped at each case's last event, which is taken to say nothing of its course.",
+    ) * outcomes.by_events
+
+    ahead = (cuts["limit"] - cuts["entry"]).to_numpy()
+    watched = live & (ahead > ahead[undecided].max()) & ~np.isnan(ahead[live]).any()
+    note = f"{count}. Only cuts with a longer watch ahead than any of these are scored."
+    window = Weights(watched * 1.0, "window", (note, *caveat))
+    if watched.sum() >= _PLENTY * live.sum():
+        return window
+
+    weight = np.where(live & ~undecided, _inverse_chances(outcomes, on_calendar), 0.0)
+    reached = mean(weight[live], np.ones(live.sum()))
+    beyond, noise = 1 - reached.value, reached.stderr(cuts["case"][live])
+    if beyond <= _BEYOND or beyond <= min(2 * noise, _BEYOND_IF_NOISE):
+        note = f"{count}. The others are weighted by the inverse of their chance to be decided."
+        if beyond > 0.01:
+            note += (
+                f" An estimated {beyond:.1%} ± {noise:.1%} outlast every watch, and the scores "
+                "say nothing of those."
+            )
+        return Weights(weight, "weights", (note, *caveat))
+    if cuts["case"][watched].nunique() >= _FEWEST_CASES:
+        return window
+    raise Error(
+        f"{count}, and about {beyond:.0%} take longer to decide than any case was watched, so any "
+        "score would be biased. Put a deadline in the query, cut earlier, or name the marks that "
+        "finish a case with closing= (--closing)."
+    )
+
+
+def _inverse_chances(outcomes: Outcomes, on_calendar: bool) -> np.ndarray:
+    """1 / P(a watch that reaches the cut lasts until the decision)."""
+    cuts, watches = outcomes.cuts, outcomes.watches
+    entry, decision = cuts["entry"].to_numpy(), cuts["decision"].to_numpy()
+    if on_calendar:
+        # A case's age at a given date fixes its limit, so only the watch ahead is independent.
+        watches = pd.DataFrame({"limit": cuts["limit"] - entry, "end": cuts["end"] - entry})
+        watches = watches[~cuts["settled"]]
+        entry, decision = 0 * entry, decision - entry
+    return lasting(watches, entry) / lasting(watches, decision).clip(1 / len(watches))
+
+
+def lasting(watches: pd.DataFrame, times: np.ndarray) -> np.ndarray:
+    """The Kaplan-Meier chance that a watch lasts up to and including each of `times`.
+
+    >>> watches = pd.DataFrame({"limit": [1, None, 3, 4], "end": [1, 2, 3, 4]})
+    >>> lasting(watches, np.array([1, 1.5, 3.5]))
+    array([1.   , 0.75 , 0.375])
+    """
+    reach = np.sort(watches["limit"].fillna(watches["end"]))
+    limits, stopped = np.unique(watches["limit"].dropna(), return_counts=True)
+    survival = np.cumprod(1 - stopped / (len(reach) - reach.searchsorted(limits)))
+    # A decision at the very limit may have been rounded to just after it.
+    return np.append(1.0, survival)[limits.searchsorted(times * (1 - 1e-9))]

@@ -1,0 +1,91 @@
+"""The model's forecast at each cut, from the past alone."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pptpp.api.ask import ask
+from pptpp.api.backtest.moments import copies, numbered
+from pptpp.api.backtest.outcomes import Question
+from pptpp.api.backtest.scores import INTERVAL
+from pptpp.events import Log, clock
+from pptpp.query.syntax import tree
+
+_UNFOUND = "The budget ended before the paths reached this quantile. Raise the budget."
+
+
+def forecast(
+    question: Question, cuts: pd.DataFrame, options: Mapping[str, Any], log: Log
+) -> list[pd.DataFrame]:
+    """Columns for those `cuts` that lie in `log`, under their index. `options` are for `ask`.
+
+    All have `forecast`, `undecided` and `error`. A number or a time has `low` and `high`, and a
+    mark has the columns of `of_marks`.
+    """
+    log = question.as_seen(log)
+    cuts = cuts.assign(index=pd.Index(log.ids).get_indexer(cuts["case"]))
+    found = []
+    for part, cases in copies(log, cuts[cuts["index"] >= 0]):
+        past, now = pasts(cases, part["age"].to_numpy())
+        table = ask(
+            question.model, _queries(question), past, now=now, seed=question.seed, **options
+        )
+        table.index = part.index[pd.Index(past.ids).get_indexer(table["case"])]
+        rows = table.groupby(level=0)
+        columns = rows[["undecided", "error"]].first()
+        if question.measure == "mark":
+            chances = table["value"].set_axis(
+                [table.index, table["at"].astype(object).fillna(np.inf)]
+            )
+            marks = {
+                cut: of_marks(own.droplevel(0), part["outcome"][cut])
+                for cut, own in chances.fillna(0.0).groupby(level=0)
+            }
+            found.append(columns.join(pd.DataFrame.from_dict(marks, orient="index")))
+        else:
+            said = columns.join(table.pivot(columns="name", values="value"))
+            # A quantile that lies among the paths still open reads as never, and is not known.
+            level = level_of(question.query) or 0.0
+            unfound = np.isinf(said["forecast"]) & (said["undecided"] >= 1 - level)
+            found.append(said.assign(error=said["error"].mask(unfound, _UNFOUND)))
+    return found
+
+
+def of_marks(chances: pd.Series, outcome: Any) -> dict[str, Any]:
+    """The likeliest mark and its `confidence`; the `chance` of `outcome`; the sum of `squares`."""
+    return {
+        "forecast": chances.idxmax(),
+        "confidence": chances.max(),
+        "chance": chances.get(outcome, 0.0),
+        "squares": (chances**2).sum(),
+    }
+
+
+def level_of(query: tree.Query) -> float | None:
+    """The level of the quantile that is scored: a bare term stands for its median."""
+    return 0.5 if query.kind == "distribution" else query.level
+
+
+def _queries(question: Question) -> dict[str, str]:
+    """The queries to ask, by the column that each fills. They share their sampled paths."""
+    query = question.query
+    if question.measure in ("truth", "mark"):
+        return {"forecast": str(query)}
+    levels = {"forecast": level_of(query), "low": INTERVAL[0], "high": INTERVAL[1]}
+    return {
+        name: str(replace(query, kind="quantile", level=level) if level else query)
+        for name, level in levels.items()
+    }
+
+
+def pasts(cases: Log, age: np.ndarray) -> tuple[Log, pd.Series | None]:
+    """The cases without their futures, and each one's `now`."""
+    if cases.time is None:
+        return replace(numbered(cases).cut(age), time=None, watched=0 * age), None
+    # Adding an origin to a plain number and taking it off again may round past an event.
+    origin = cases.origin if cases.dated else 0 * age
+    past = replace(cases.cut(age), origin=origin, epoch=None)
+    return past, pd.Series(clock.shown(past, clock.at(past, np.arange(len(age)), age)), past.ids)

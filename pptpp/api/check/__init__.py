@@ -1,0 +1,57 @@
+"""`check`: the contract that every model must keep, run on a user's own.
+
+A few cases are drawn from the model, each alone and by the plain loop. Batches and every faster
+way to the same states must then give the same predictions.
+"""
+
+from typing import Any
+
+import torch
+
+from pptpp.api.check.gaps import check_gap
+from pptpp.api.check.paths import draw_paths
+from pptpp.api.check.shortcuts import check_batches, check_rows, check_whole_histories
+from pptpp.api.check.stepping import Stepper
+from pptpp.engines.worlds import one_world
+from pptpp.errors import Error
+from pptpp.events import Log, read_log
+from pptpp.learning.attributes import cases_in
+from pptpp.protocol import Cases, Model, running
+
+__all__ = ["check"]
+
+_CASES = 6
+
+
+def check(model: Model, log: Any = None) -> None:
+    """Raise a `pptpp.Error` that explains the first way in which `model` breaks the contract.
+
+    A model that reads attributes or dates, and was never fitted, needs a `log` that has them.
+
+    >>> from pptpp.models import Hawkes
+    >>> check(Hawkes(["call", "visit"]))
+    """
+    if not isinstance(model, Model):
+        kind = "a class" if isinstance(model, type) else f"a {type(model).__name__}"
+        raise Error(f"check takes an instance of a pptpp.Model, and got {kind}.")
+    if "marks" not in vars(model):
+        raise Error(f"{type(model).__name__}.__init__ must call super().__init__(marks=...).")
+    with running(model, seed=0), one_world(model):
+        cases, stepper = _cases(model, log), Stepper(model)
+        paths = draw_paths(stepper, cases)
+        for path in paths:
+            for state in path.states[:2]:
+                check_gap(stepper, state)
+        check_batches(stepper, cases, paths)
+        check_rows(stepper, paths)
+        if not stepper.latent:
+            check_whole_histories(stepper, cases, paths)
+
+
+def _cases(model: Model, log: Any) -> Cases:
+    if log is None:
+        return model.blank_cases(_CASES)
+    log = log if isinstance(log, Log) else read_log(log, **model.conventions.reading)
+    if not len(log):
+        raise Error("The log has no cases to check the model on.")
+    return cases_in(model, log).take(torch.arange(_CASES, device=model.device) % len(log))

@@ -1,0 +1,34 @@
+"""From where cases stand to the tensors that engines take."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from pptpp.api.situations import Situation
+from pptpp.engines.streams import Streams
+from pptpp.engines.task import Present
+from pptpp.learning import cases_of, encode, unit_factor
+
+
+def present_of(situation: Situation, cases: np.ndarray, seed: int) -> Present:
+    """The cases at these indices, as engines take them."""
+    model, log = situation.model, situation.log.take(cases)
+    histories = encode(model, log, situation.sites)
+    if situation.attributes is not None:
+        given, own = cases_of(model, situation.attributes, size=len(log)), histories.cases
+        names = [str(name) for name in situation.attributes]
+        values, known = type(own.attributes)(own.attributes), dict(own.known)
+        values.update({name: given.attributes[name] for name in names})
+        known.update({name: given.known[name] for name in names})
+        histories = replace(histories, cases=replace(own, attributes=values, known=known))
+    now = np.full(len(log), np.nan)
+    if situation.sites.timed:
+        now = situation.elapsed[cases] * unit_factor(model, log)
+    return Present(
+        histories,
+        torch.as_tensor(now, device=model.device),
+        torch.as_tensor(log.finished, device=model.device),
+        Streams.of(seed, log.ids, model.device),
+        histories.events.time.new_tensor(situation.starts) if situation.starts else None,
+    )

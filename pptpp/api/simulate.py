@@ -1,0 +1,108 @@
+"""`simulate`: draw cases from a model."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from pptpp.api.ask import check_seed, sites_of
+from pptpp.api.present import present_of
+from pptpp.api.situations import Situation, situate
+from pptpp.engines.futures import draw_futures
+from pptpp.errors import Error
+from pptpp.events import Log
+from pptpp.learning import unit_factor
+from pptpp.protocol import Model
+
+
+def simulate(
+    model: Model,
+    n: int,
+    *,
+    history: Any = None,
+    now: Any = None,
+    until: Any = None,
+    attributes: Mapping[str, Any] | None = None,
+    seed: int | None = None,
+) -> Log:
+    """Draw `n` cases: new ones, or futures of one `history`, which each of them then starts with.
+
+    `history`, `now` and `attributes` are as for `ask`. Cases run until they end, or up to `until`:
+    a time from the case's start in the model's unit, a date, or without time a number of events.
+
+    >>> import pptpp
+    >>> log = pptpp.read_log([[(1, "a"), (2, "a")], [(4, "a")]], start=0, until=6)
+    >>> bool(simulate(pptpp.fit(log, "poisson"), 100, until=8, seed=0).time.max() <= 8)
+    True
+    """
+    sites = sites_of(model)
+    if not isinstance(n, Integral) or n < 1:
+        raise Error(f"The number of cases is a whole number from 1 up, not {n!r}.")
+    situation = situate(model, sites, history, now, attributes)
+    past = situation.log
+    if len(past) != 1:
+        raise Error(f"simulate continues one case, and this log has {len(past):,}. Select one.")
+    if situation.errors:
+        raise Error(situation.errors[0])
+    present = present_of(situation, np.zeros(1, int), check_seed(seed))
+    stop = _stop(situation, until)
+    origin, starts = _origin(situation), None
+    # Cases that are to stop at one date start together.
+    if present.starts is not None and (until is None or isinstance(until, Real)):
+        order = np.random.default_rng(present.streams.seed()).permutation(len(present.starts))
+        starts = present.starts[order]
+        origin = _dates(starts.cpu().numpy())
+    futures = draw_futures(model, sites, replace(present, starts=starts), int(n), stop)
+    return Log.from_arrays(
+        futures.lengths,
+        futures.mark,
+        model.marks,
+        futures.time if sites.timed else None,
+        unit=model.unit if sites.timed else None,
+        origin=np.resize(origin, n),
+        utc_offset=None if past.utc_offset is None else past.utc_offset.repeat(n),
+        opens_with_event=model.conventions.opens_with_event or not sites.timed,
+        closing=past.closing,
+        can_end=sites.ends,
+        attributes={name: values.repeat(n) for name, values in past.attributes.items()},
+        finished=futures.ended,
+        watched=np.where(futures.ended, futures.last, stop) if sites.timed else np.zeros(n),
+    )
+
+
+def _origin(situation: Situation) -> np.ndarray:
+    """The clock time at which the simulated cases start, as an array of one."""
+    past, start = situation.log, situation.model.conventions.origin
+    if past.dated or start is None or not situation.sites.timed:
+        return past.origin
+    return _dates(np.array([start]))
+
+
+def _dates(seconds: np.ndarray) -> np.ndarray:
+    return np.rint(seconds * 1e6).astype(np.int64).astype("M8[us]")
+
+
+def _stop(situation: Situation, until: Any) -> float:
+    """`until` as the model counts time."""
+    model, past, timed = situation.model, situation.log, situation.sites.timed
+    if until is None:
+        if not situation.sites.ends:
+            what = "a time" if timed else "a number of events"
+            raise Error(f"This model's cases never end, so give until= (--until): {what}.")
+        return math.inf
+    if isinstance(until, Real):
+        stop = float(until)
+    elif timed and (origin := _origin(situation)).dtype.kind == "M":
+        dated = Log.from_arrays(
+            [0], [], [], [], unit=model.unit, origin=origin, utc_offset=past.utc_offset
+        )
+        stop = float(dated.elapsed(until)[0])
+    else:
+        raise Error(f"until is a number here, as the model has no dates, and {until!r} is not one.")
+    reached = past.watched[0] * unit_factor(model, past) if timed else len(past.mark)
+    if not stop >= reached:
+        raise Error(f"until counts from the case's start, and {until} is before the history's end.")
+    return stop

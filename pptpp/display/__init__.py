@@ -1,0 +1,1 @@
+"""What every package shares in showing things: pictures, HTML and progress bars."""

@@ -1,0 +1,1 @@
+"""All that turns a file, a frame or lists into a log."""

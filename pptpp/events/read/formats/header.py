@@ -1,0 +1,44 @@
+"""Where the header stands in a sheet of cells, under any title and empty rows."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from pptpp.errors import Error
+from pptpp.events.read.columns import rank
+
+SEARCHED_ROWS = 50
+
+_VALUE = re.compile(r"\W*\d[\W\dTZ]*")
+
+
+def filled(row: Sequence[Any]) -> int:
+    """How many cells of a row are not blank."""
+    return sum(cell is not None and bool(str(cell).strip()) for cell in row)
+
+
+def roles_named(row: Sequence[Any]) -> int:
+    """How many of case, time and mark have a cell in this row that could be their name."""
+    names = [cell for cell in row if isinstance(cell, str) and len(cell) < 60]
+    return sum(any(rank(name, role) for name in names) for role in ("case", "time", "mark"))
+
+
+def find_header(rows: Sequence[Sequence[Any]]) -> int:
+    """The index of the header: the row that names most roles, or the first as wide as most."""
+    used = {index: row for index, row in enumerate(rows[:SEARCHED_ROWS]) if filled(row)}
+    if not used:
+        raise Error("it is empty.")
+    widths = Counter(filled(row) for row in used.values())
+    usual = max(widths, key=lambda width: (widths[width], width))
+    wide = [index for index, row in used.items() if filled(row) >= usual - (usual > 3)]
+    worded = [index for index, row in used.items() if not any(map(_is_value, row))]
+    named = max(worded, key=lambda index: roles_named(used[index]), default=None)
+    if named is not None and roles_named(used[named]) >= 2:
+        return named
+    return next((index for index in wide if index in worded), wide[0])
+
+
+def _is_value(cell: Any) -> bool:
+    """Whether a cell is a number or a date, which no column is likely to be called."""
+    return bool(_VALUE.fullmatch(cell)) if isinstance(cell, str) else cell is not None

@@ -1,0 +1,1 @@
+"""Columns of text as people write them, read as numbers and times."""

@@ -1,0 +1,1 @@
+"""From text, or from Python's operators, to a checked syntax tree."""

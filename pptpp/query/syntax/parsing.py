@@ -1,0 +1,86 @@
+"""Text to syntax tree: one query, or a file of named ones."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import cast
+
+import charset_normalizer
+
+from pptpp.errors import Error, quoted
+from pptpp.query.syntax import tree
+from pptpp.query.syntax.grammar import parse_statement
+from pptpp.query.syntax.rules import check_rules, check_size
+from pptpp.query.syntax.statements import statements
+from pptpp.query.syntax.transformer import TreeBuilder
+
+
+def parse(text: str) -> tree.Query:
+    """The one query in `text`.
+
+    >>> print(parse('3 ≤ tau("a") <= 8'))
+    3 <= τ(a) and τ(a) <= 8
+    """
+    first, *others = _queries(text, None).values()
+    if others:
+        raise others[0].error(
+            "this is a second query, where one is expected. "
+            'Join them with "and", or put them in a .pq file.'
+        )
+    return first
+
+
+def parse_file(text: str, file: str | None = None) -> dict[str, tree.Query]:
+    """The queries in the text of a query file, by name. One without a name goes by its text."""
+    return {name: _with_used_lets(query) for name, query in _queries(text, file).items()}
+
+
+def read_queries(path: str | os.PathLike[str]) -> dict[str, tree.Query]:
+    """The queries in a `.pq` file, by name and in order, each with its `let`s and scope."""
+    try:
+        content = Path(path).read_bytes()
+    except OSError as fault:
+        raise Error(f"Cannot read the query file {path}: {fault.strerror}.") from None
+    text = charset_normalizer.from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    if text is None:
+        raise Error(f"{path} is not a text file. Save the queries as UTF-8.")
+    return parse_file(str(text), str(path))
+
+
+def _queries(text: str, file: str | None) -> dict[str, tree.Query]:
+    lets: dict[str, tree.Let] = {}
+    scope = None
+    queries: dict[str, tree.Query] = {}
+    for place, statement in statements(text.removeprefix("\ufeff"), file):
+        built = TreeBuilder(place, lets).build(parse_statement(place, statement))
+        if isinstance(built, str):
+            scope = cast(tree.Scope, built)
+        elif isinstance(built, tree.Let):
+            check_size(built)
+            lets[built.name] = built
+        else:
+            name, query = (
+                built if isinstance(built, tuple) else (" ".join(statement.split()), built)
+            )
+            if name in queries:
+                raise place.error(f"there is already a query called {quoted(name)}.")
+            check_rules(query)
+            queries[name] = replace(query, scope=scope, lets=tuple(lets.values()))
+    if not queries:
+        raise Error(f"{file or 'The text'} holds no query. A query looks like τ(a) < τ(b).")
+    if isinstance(built, str | tree.Let):
+        raise place.error("this statement applies to the queries after it. Move it up.")
+    return queries
+
+
+def _with_used_lets(query: tree.Query) -> tree.Query:
+    """Drop the lets that `query` does not use, so that a fault in one spoils no other query."""
+
+    def names(node: tree.Node) -> set[str]:
+        return {part.name for part in node.walk() if isinstance(part, tree.Named | tree.Mark)}
+
+    used = names(replace(query, lets=()))
+    for let in reversed(query.lets):
+        if let.name in used:
+            used |= names(let)
+    return replace(query, lets=tuple(let for let in query.lets if let.name in used))
