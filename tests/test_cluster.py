@@ -104,7 +104,7 @@ def test_a_bad_row_is_named_and_nothing_is_written(cluster, tmp_path):
     folder = partitioned(frame.drop(index=0), tmp_path / "log")
     with pytest.raises(pptpp.Error, match="log, row 150: there is no mark"):
         cluster.ask(DESK, QUERY, folder, output=tmp_path / "answers", **QUICK)
-    with pytest.raises(pptpp.Error, match="exists already"):
+    with pytest.raises(pptpp.Error, match="is the input"):
         cluster.ask(DESK, QUERY, folder, output=folder, **QUICK)
     assert os.listdir(tmp_path) == ["log"]
     folder = partitioned(frame, tmp_path / "other")

@@ -23,6 +23,12 @@ _NUMBERS = [
 _REST = ["calls", "engine", "stopped", "unit", "scope", "now", "notes", "error"]
 
 
+def holds_answers(columns: set[str]) -> bool:
+    """Whether these are the columns of a table of answers, with none that a user has added."""
+    keys = {"case", "name", "query", "statistic", "at"}
+    return {"query", "value", "stderr"} <= columns <= keys.union(_NUMBERS, _REST)
+
+
 def rows_of(reply: Reply) -> list[dict[str, Any]]:
     """One row for an answer or an error, and one for each statistic of a distribution."""
     if isinstance(reply, Distribution):

@@ -8,8 +8,8 @@ import torch
 from pptpp import learning
 from pptpp.engines import prepare
 from pptpp.events import Log
-from pptpp.learning.tensor_files import FilePath
 from pptpp.protocol import Model
+from pptpp.writing import FilePath
 
 
 def fit(

@@ -8,16 +8,21 @@ import torch
 
 from pptpp.errors import Error, quoted
 from pptpp.learning import processes
-from pptpp.learning.tensor_files import FilePath, group, grouped, read_tensors, write_tensors
+from pptpp.learning.tensor_files import MODEL, group, grouped, read_tensors, write_tensors
 from pptpp.models.registry import build, name_of
 from pptpp.models.temperature import temperature_of, tempered
 from pptpp.protocol import Attribute, Conventions, Model
+from pptpp.writing import FilePath, check_output
 
 
-def save(model: Model, path: FilePath) -> None:
-    """Write `model` to `path`, whole or not at all. Under torchrun, only the first process does."""
+def save(model: Model, path: FilePath, *, force: bool = False) -> None:
+    """Write `model` to `path`, whole or not at all. Under torchrun, only the first process does.
+
+    An earlier model is replaced, and any other file only with `force`.
+    """
     if not isinstance(model, Model):
         raise Error(f"save takes the model and then the path, and got a {type(model).__name__}.")
+    check_output(path, MODEL, force=force)
     header = {
         "model": name_of(model),
         "class": type(model).__name__,

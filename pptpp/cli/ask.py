@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from pptpp.cli.cluster_options import add_cluster_options, cluster_from
 from pptpp.cli.log_options import add_log_options, read_log_from, reading_options
 from pptpp.cli.model_options import add_model_argument, load_model, plain_warnings
-from pptpp.cli.outputs import check_apart
+from pptpp.cli.outputs import check_outputs, check_table
 from pptpp.cli.pictures import add_picture_option, check_picture, draw_picture
 from pptpp.cli.plot_options import add_plot_option, save_plot
 from pptpp.cli.query_options import add_query_options, pairs, query_options
@@ -57,10 +57,11 @@ def run(args: argparse.Namespace) -> None:
     import pandas as pd
 
     from pptpp import plots
-    from pptpp.api.answer_table import as_frame, ranked
+    from pptpp.api.answer_table import as_frame, holds_answers, ranked
     from pptpp.api.ask import ask
     from pptpp.api.situations import CLOSED, OneCase
-    from pptpp.output.tables import check_table_path, json_text, write_table
+    from pptpp.output.folders import FOLDER
+    from pptpp.output.tables import json_text, write_table
 
     if args.case is not None and args.log is None:
         raise Error("--case picks a case from a log. Name the log with --log.")
@@ -80,9 +81,10 @@ def run(args: argparse.Namespace) -> None:
         raise Error("A folder of answers cannot be drawn. Leave out --plot, or write to one file.")
     if args.picture and not args.plot:
         raise Error("--picture chooses what --plot draws. Name the file with --plot.")
-    if args.output and not folder:
-        check_table_path(args.output)
-    check_apart(args.output, args.log)
+    if folder:
+        check_outputs(args, output=FOLDER)
+    else:
+        check_table(args, "a table of answers", holds_answers)
     if args.sort and any(map(_is_term, _queries(args))):
         raise Error("--sort needs one number a case. Put a bare term in median(…) or E[…].")
     drawn = _query_to_draw(args) if args.plot else None
@@ -93,7 +95,7 @@ def run(args: argparse.Namespace) -> None:
     history: Any = None if args.text is None else model.split(args.text)
     if cluster := cluster_from(args):
         with cluster, plain_warnings():
-            options |= {"output": folder, "reading": reading_options(args)}
+            options |= {"output": folder, "force": args.force, "reading": reading_options(args)}
             result: Any = cluster.ask(model, args.query, args.log, **options)
         if folder:
             return

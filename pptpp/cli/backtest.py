@@ -7,7 +7,7 @@ from typing import Any
 from pptpp.cli.cluster_options import add_cluster_options, cluster_from
 from pptpp.cli.log_options import add_log_options, read_log_from, reading_options
 from pptpp.cli.model_options import add_model_argument, load_model, plain_warnings
-from pptpp.cli.outputs import check_apart
+from pptpp.cli.outputs import check_table
 from pptpp.cli.plot_options import add_plot_option, save_plot
 from pptpp.cli.query_options import add_query_options, query_options
 from pptpp.errors import Error
@@ -40,11 +40,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from pptpp.api.backtest import backtest
-    from pptpp.output.tables import check_table_path, json_text, write_table
+    from pptpp.output.tables import json_text, write_table
 
-    if args.output:
-        check_table_path(args.output)
-    check_apart(args.output, args.log, args.train)
+    check_table(args, "a table of cuts", {"case", "now", "status", "outcome", "forecast"}.issubset)
     options = query_options(args) | {"now": args.now, "age": args.age}
     if args.cuts is not None:
         if args.cuts != "all" and not args.cuts.isdecimal():

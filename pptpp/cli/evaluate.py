@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from pptpp.cli.log_options import add_log_options, read_log_from
 from pptpp.cli.model_options import add_model_argument, load_model, plain_warnings
+from pptpp.cli.outputs import check_outputs
 from pptpp.cli.plot_options import add_plot_option, save_plot
 from pptpp.display import drawing
 
@@ -29,6 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from pptpp.learning import evaluate
 
+    check_outputs(args)
     model = load_model(args)
     log = read_log_from(args.log, args, **model.conventions.reading)
     with plain_warnings():

@@ -3,6 +3,7 @@
 import argparse
 
 from pptpp.cli.model_options import load_model
+from pptpp.cli.outputs import check_outputs
 from pptpp.cli.plot_options import add_plot_option, save_plot
 from pptpp.errors import Error
 
@@ -19,6 +20,7 @@ def run(args: argparse.Namespace) -> None:
     from pptpp.api.explain import explain
     from pptpp.query import read_queries
 
+    check_outputs(args)
     queries = read_queries(args.query) if args.query.lower().endswith(".pq") else {"": args.query}
     if args.plot and len(queries) > 1:
         raise Error(f"--plot draws one query, and {args.query} holds {len(queries)}.")

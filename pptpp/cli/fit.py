@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from pptpp.cli.log_options import add_log_options, read_log_from
 from pptpp.cli.model_options import add_device_option, import_class, plain_warnings
-from pptpp.cli.outputs import check_apart
+from pptpp.cli.outputs import check_outputs
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -37,10 +37,9 @@ def run(args: argparse.Namespace) -> None:
     from pptpp.api.fit import fit
     from pptpp.api.save import save
     from pptpp.learning.processes import leads
-    from pptpp.learning.tensor_files import check_writable
+    from pptpp.learning.tensor_files import CHECKPOINT, MODEL
 
-    check_writable(args.output)
-    check_apart(args.output, args.log)
+    check_outputs(args, output=MODEL, checkpoint=CHECKPOINT)
     kind = import_class(args.model) if ":" in (args.model or "") else args.model
     log = read_log_from(args.log, args)
     if args.split_at is not None:
@@ -53,7 +52,7 @@ def run(args: argparse.Namespace) -> None:
     shaping["mark"] = args.log_mark if args.log_bins or args.log_mark is False else None
     reading = model.conventions.reading | {k: v for k, v in shaping.items() if v is not None}
     model.conventions = replace(model.conventions, reading=reading)
-    save(model, args.output)
+    save(model, args.output, force=args.force)
     if leads():
         print(
             f"Fitted {type(model).__name__} to {len(log):,} case{'s' * (len(log) != 1)}, "

@@ -3,6 +3,7 @@
 import argparse
 
 from pptpp.cli.log_options import add_log_options, read_log_from
+from pptpp.cli.outputs import check_outputs
 from pptpp.cli.plot_options import add_plot_option, save_plot
 
 
@@ -16,6 +17,7 @@ def run(args: argparse.Namespace) -> None:
     from pptpp import plots
     from pptpp.events import inspect
 
+    check_outputs(args)
     log = read_log_from(args.log, args)
     print(inspect(log))
     save_plot(args.plot, lambda: plots.timelines(log))

@@ -1,13 +1,41 @@
-"""A command never writes over a file that it reads."""
+"""The files that a command writes. All are checked before it starts its work."""
 
+import argparse
 import os
+from collections.abc import Callable, Mapping
 
+from pptpp.cli.plot_options import PLOT
 from pptpp.errors import Error
+from pptpp.writing import Output, check_output
 
 
-def check_apart(output: str | None, *logs: str | None) -> None:
-    """Refuse an `output` that is one of the `logs`, under any name."""
-    paths = [os.path.expanduser(path or "") for path in (output, *logs)]
-    written, *read = (os.stat(path) if os.path.exists(path) else None for path in paths)
-    if written and any(each and os.path.samestat(written, each) for each in read):
-        raise Error(f"{output} is the log itself. Give the output another name.")
+def add_force_option(parser: argparse._ActionsContainer) -> None:
+    """Add --force."""
+    parser.add_argument(
+        "--force", action="store_true", help="let an output replace any file, even an input"
+    )
+
+
+def check_table(
+    args: argparse.Namespace, name: str, recognises: Callable[[set[str]], bool]
+) -> None:
+    """`check_outputs` where -o is a table; `recognises` knows an earlier one by its columns."""
+    from pptpp.output.tables import table_output
+
+    if args.output is None:
+        check_outputs(args)
+    else:
+        check_outputs(args, output=table_output(args.output, name, recognises))
+
+
+def check_outputs(args: argparse.Namespace, **kinds: Output) -> None:
+    """Check the paths that --plot and the options named in `kinds` were given."""
+    given: Mapping[str, str | None] = vars(args)
+    inputs = [given.get(name) for name in ("log", "train")]
+    taken: dict[str, str] = {}
+    for option, kind in (kinds | {"plot": PLOT}).items():
+        if (path := given.get(option)) is not None:
+            check_output(path, kind, inputs=inputs, force=args.force)
+            other = taken.setdefault(os.path.realpath(os.path.expanduser(path)), option)
+            if other != option:
+                raise Error(f"--{other} and --{option} both name {path}. Give each its own.")

@@ -3,22 +3,33 @@
 from __future__ import annotations
 
 import argparse
-import os
+import mmap
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pptpp.errors import Error
-from pptpp.writing import replacing
+from pptpp.writing import Output, replacing
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _SUFFIXES = (".png", ".svg", ".pdf")
+# How matplotlib signs a PNG, an SVG and a PDF.
+_SIGNATURE = re.compile(rb"(Software\0|<dc:title>|/Creator \()Matplotlib v")
+
+
+def _is_plot(path: Path) -> bool:
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return _SIGNATURE.search(content) is not None
+
+
+PLOT = Output("a plot", _is_plot)
 
 
 def add_plot_option(parser: argparse._ActionsContainer, what: str) -> None:
-    """Add --plot, which draws `what`. A bad path is refused while the arguments are read."""
+    """Add --plot, which draws `what`. Its suffix is checked as the arguments are read."""
     text = f"draw {what} ({', '.join(_SUFFIXES)})"
     parser.add_argument("--plot", type=_plot_path, metavar="FILE", help=text)
 
@@ -39,13 +50,6 @@ def save_plot(path: Path | None, draw: Callable[[], Axes]) -> None:
 
 
 def _plot_path(text: str) -> Path:
-    path = Path(os.path.expanduser(text))
-    if path.suffix.lower() not in _SUFFIXES:
+    if Path(text).suffix.lower() not in _SUFFIXES:
         raise Error(f"{text}: a plot's name must end in one of {', '.join(_SUFFIXES)}.")
-    if os.path.isdir(path):
-        raise Error(f"Cannot write {text}: it is a folder. Give a file's name.")
-    if not os.path.isdir(path.parent):
-        raise Error(f"Cannot write {text}: its folder does not exist.")
-    if not os.access(path.parent, os.W_OK):
-        raise Error(f"Cannot write {text}: its folder is read-only.")
-    return path
+    return Path(text)

@@ -5,6 +5,7 @@ import contextlib
 import sys
 
 from pptpp.cli.model_options import add_model_argument, load_model
+from pptpp.cli.outputs import check_table
 from pptpp.cli.plot_options import add_plot_option, save_plot
 from pptpp.cli.query_options import pairs
 
@@ -28,10 +29,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from pptpp import plots
     from pptpp.api.simulate import simulate
-    from pptpp.output.tables import check_table_path, csv_text, write_table
+    from pptpp.output.tables import csv_text, write_table
 
-    if args.output:
-        check_table_path(args.output)
+    # Nothing in a file tells a simulated log from a real one.
+    check_table(args, "replaced, since it may be a real log", lambda columns: False)
     until = args.until
     with contextlib.suppress(TypeError, ValueError):
         until = float(until)
@@ -40,5 +41,5 @@ def run(args: argparse.Namespace) -> None:
     if args.output:
         write_table(log.to_frame(), args.output)
     else:
-        sys.stdout.write(csv_text(log.to_frame()))
+        sys.stdout.buffer.write(csv_text(log.to_frame()).encode())
     save_plot(args.plot, lambda: plots.timelines(log))

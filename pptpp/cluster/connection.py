@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import os
 import pickle
 import threading
 from collections.abc import Callable, Mapping
@@ -19,12 +18,13 @@ import pandas as pd
 from pptpp.api.ask import ask, check_seed, named_queries, sites_of
 from pptpp.api.backtest import Backtest
 from pptpp.api.backtest.running import backtest_shards
-from pptpp.cluster import folders
 from pptpp.errors import Error, import_extra
 from pptpp.events import Log
 from pptpp.events.read.ordering import sort_ids
 from pptpp.events.values.table import to_arrow
+from pptpp.output import folders
 from pptpp.protocol import Model
+from pptpp.writing import FilePath, check_output
 
 if TYPE_CHECKING:
     from pptpp.cluster.sharding import Sharded
@@ -71,7 +71,8 @@ class Cluster:
         query: Any,
         log: Any,
         *,
-        output: str | os.PathLike[str] | None = None,
+        output: FilePath | None = None,
+        force: bool = False,
         reading: Mapping[str, Any] | None = None,
         now: Any = None,
         seed: int | None = None,
@@ -79,11 +80,12 @@ class Cluster:
     ) -> pd.DataFrame | None:
         """`pptpp.ask` for every case of `log`, which is read with the keywords in `reading`.
 
-        Returns the table. With `output`, the workers write it to that new folder as Parquet files.
+        Returns the table. With `output`, the workers write it as Parquet files to that folder,
+        which must be new or empty. With `force` it need not be, and earlier answers are replaced.
         """
         sites_of(model)
         if output is not None:
-            folders.check_new(output)
+            check_output(output, folders.FOLDER, inputs=[log], force=force)
         sharded = self._shard(model, reading, log)
         named, options["seed"] = named_queries(query), check_seed(seed)
         answer = partial(

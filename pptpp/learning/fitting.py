@@ -19,10 +19,11 @@ from pptpp.learning.encoding import Encoded, encode_scored, unit_factor
 from pptpp.learning.pieces import Pieces, hold_out
 from pptpp.learning.posterior import fit_posterior
 from pptpp.learning.settings import settings_for
-from pptpp.learning.tensor_files import FilePath, check_writable
+from pptpp.learning.tensor_files import CHECKPOINT
 from pptpp.learning.training import Training
 from pptpp.models.registry import DEFAULT, build
 from pptpp.protocol import Model, Sites, probe, running
+from pptpp.writing import FilePath, check_output
 
 
 def fit(
@@ -45,7 +46,7 @@ def fit(
     if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**63:
         raise Error(f"seed must be a whole number from 0, and not {seed!r}.")
     if checkpoint is not None:
-        check_writable(checkpoint)
+        check_output(checkpoint, CHECKPOINT, inputs=[log.provenance and log.provenance.source])
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(int(seed))
         if not isinstance(model, Model):

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,30 +13,28 @@ import torch
 from torch import Tensor
 
 from pptpp.errors import Error
-from pptpp.writing import replacing
+from pptpp.writing import FilePath, Output, replacing
 
 FORMAT = 1
-FilePath = str | os.PathLike[str]
 
 
-def check_writable(path: FilePath) -> None:
-    """Raise unless a file can be written at `path`, without touching one that is there."""
-    target = Path(path).expanduser().resolve()
-    if target.is_dir() or os.fspath(path).endswith(os.sep):
-        raise Error(f"Cannot write {os.fspath(path)}: it is a folder. Give a file's name.")
-    if target.exists() and not target.is_file():
-        raise Error(f"Cannot write {os.fspath(path)}: it is not an ordinary file.")
+def _holds_model(path: Path) -> bool:
     try:
-        tempfile.TemporaryFile(dir=target.parent).close()
-    except OSError as problem:
-        raise Error(f"Cannot write in the folder {target.parent}: {problem.strerror}.") from problem
+        with safetensors.safe_open(path, "pt") as file:
+            return (file.metadata() or {}).get("pptpp") == "model"
+    except safetensors.SafetensorError:
+        return False
+
+
+MODEL = Output("a saved model", _holds_model)
+# Whatever lies there is resumed from before it is replaced, and that refuses any other file.
+CHECKPOINT = Output("a checkpoint", lambda path: True)
 
 
 def write_tensors(
     path: FilePath, kind: str, tensors: Mapping[str, Tensor], header: Mapping[str, Any]
 ) -> None:
     """Write the file whole or not at all."""
-    check_writable(path)
     # safetensors refuses tensors that share memory, as tied weights do.
     copies = {name: value.detach().cpu().contiguous().clone() for name, value in tensors.items()}
     text = json.dumps(header)
@@ -50,7 +47,7 @@ def write_tensors(
 def read_tensors(path: FilePath, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
     """The tensors and the header of a file that `write_tensors` wrote as `kind`."""
     name, source = os.fspath(path), Path(path).expanduser()
-    if not source.is_file():
+    if not os.path.isfile(source):
         raise Error(f"{name}: there is no such file.")
     try:
         with safetensors.safe_open(source, "pt") as file:

@@ -23,8 +23,9 @@ from pptpp.learning.optimiser import AveragedAdam
 from pptpp.learning.pieces import Pieces
 from pptpp.learning.scoring import check_finite, scored_batches
 from pptpp.learning.settings import SMALL, Settings
-from pptpp.learning.tensor_files import FilePath, group, grouped, read_tensors, write_tensors
+from pptpp.learning.tensor_files import group, grouped, read_tensors, write_tensors
 from pptpp.protocol import Model
+from pptpp.writing import FilePath
 
 # A round is an epoch, but of no fewer and no more steps than these.
 ROUND = (20, 300)

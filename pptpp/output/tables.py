@@ -12,29 +12,38 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet
 
 from pptpp.errors import Error
-from pptpp.writing import replacing
+from pptpp.writing import FilePath, Output, replacing
 
 _FORMULA = re.compile(r"[\t\r\n]|\s*[-=+@－＝＋＠]")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_LONGEST_LINE = 1_000_000
 
 
-def write_table(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
+def write_table(frame: pd.DataFrame, path: FilePath) -> None:
     """Write `frame` in the format that the suffix names. A failure leaves an older file whole.
 
     An index is written only if it has a name.
     """
-    content = _encoder(path)(frame)
+    content = _ENCODERS[_suffix(path)](frame)
     with replacing(path) as file:
         file.write(content)
 
 
-def check_table_path(path: str | os.PathLike[str]) -> None:
-    """Refuse a path that `write_table` would refuse, before the work of making the table."""
-    _encoder(path)
-    if not Path(path).expanduser().parent.is_dir():
-        raise Error(f"Cannot write {os.fspath(path)}: its folder does not exist.")
+def table_output(path: FilePath, name: str, recognises: Callable[[set[str]], bool]) -> Output:
+    """Tables in the format of `path`. An earlier one is known by the names of its columns."""
+    suffix = _suffix(path)
+
+    def replaces(target: Path) -> bool:
+        try:
+            columns = _columns(target, suffix)
+        except (ValueError, EOFError, gzip.BadGzipFile):
+            return False
+        return columns is None or recognises(columns)
+
+    return Output(name, replaces)
 
 
 def csv_text(frame: pd.DataFrame, separator: str = ",") -> str:
@@ -58,9 +67,12 @@ def csv_text(frame: pd.DataFrame, separator: str = ",") -> str:
 
 
 def json_text(value: pd.DataFrame | dict[str, Any]) -> str:
-    """A table as a JSON list with a row a line, or a dict as a JSON object."""
+    """A table as a JSON list with a row a line, or a dict as a JSON object.
+
+    It is ASCII, and so means the same in whatever encoding it is printed.
+    """
     if isinstance(value, dict):
-        return json.dumps(_plain(value), ensure_ascii=False, default=str, indent=2)
+        return json.dumps(_plain(value), default=str, indent=2)
     return "[\n" + ",\n".join(_json_rows(value)) + "\n]"
 
 
@@ -77,7 +89,7 @@ def _flat(frame: pd.DataFrame) -> pd.DataFrame:
 
 def _json_rows(frame: pd.DataFrame) -> list[str]:
     rows = _flat(frame).to_dict("records")
-    return [json.dumps(_plain(row), ensure_ascii=False, default=str) for row in rows]
+    return [json.dumps(_plain(row), default=str) for row in rows]
 
 
 def _plain(value: Any) -> Any:
@@ -117,8 +129,22 @@ _ENCODERS: dict[str, Callable[[pd.DataFrame], bytes]] = {
 }
 
 
-def _encoder(path: str | os.PathLike[str]) -> Callable[[pd.DataFrame], bytes]:
-    for suffix, encode in _ENCODERS.items():
+def _suffix(path: FilePath) -> str:
+    for suffix in _ENCODERS:
         if os.fspath(path).lower().endswith(suffix):
-            return encode
+            return suffix
     raise Error(f"Cannot tell the format of {os.fspath(path)}. End it in {', '.join(_ENCODERS)}.")
+
+
+def _columns(path: Path, suffix: str) -> set[str] | None:
+    """The columns of a table as `write_table` lays it out; None for JSON without a row."""
+    if suffix == ".parquet":
+        return set(pyarrow.parquet.read_schema(path).names)
+    with (gzip.open if suffix == ".csv.gz" else open)(path, "rt", encoding="utf-8") as file:
+        first, second = file.readline(_LONGEST_LINE), file.readline(_LONGEST_LINE)
+    if not suffix.startswith(".json"):
+        return set(first.rstrip("\n").replace('"', "").split("\t" if suffix == ".tsv" else ","))
+    if suffix == ".json" and first == "[\n" and second == "\n":
+        return None if path.stat().st_size == len("[\n\n]\n") else set()
+    row = json.loads(first if suffix == ".jsonl" else second.rstrip(",\n"))
+    return set(row) if isinstance(row, dict) else set()

@@ -92,7 +92,7 @@ def test_simulated_cases_read_back(run):
         (["X[1]", "--log", "tickets.csv", "--now", "2020-01-01"], "No case could be answered"),
         (["X[1]", "--log", "tickets.csv", "--now", "soon"], "soon"),
         (["X[1]", "-o", "scores.docx"], "format"),
-        (["X[1]", "--log", "tickets.csv", "-o", "./tickets.csv"], "the log itself"),
+        (["X[1]", "--log", "tickets.csv", "-o", "./tickets.csv"], "is the input"),
         (["T(close)", "--log", "tickets.csv", "--sort"], "one number a case"),
         (["X[1]", "--attribute", "priority"], "NAME=VALUE"),
     ],

@@ -55,9 +55,9 @@ def test_a_users_model_is_named_as_module_and_class(capsys):
 @pytest.mark.parametrize(
     ("command", "message"),
     [
-        ("fit absent.csv -o nowhere/model", "Cannot write in the folder"),
+        ("fit absent.csv -o nowhere/model", "its folder does not exist"),
         ("fit absent.csv -o .", "it is a folder"),
-        ("fit log.csv -o ./log.csv", "is the log itself"),
+        ("fit log.csv -o ./log.csv", "is the input log.csv"),
         ("fit log.csv -o model --model absent:Mine", "Cannot import absent"),
         ("fit log.csv -o model --model json:loads", "no subclass of pptpp.Model"),
         ("evaluate absent log.csv", "no such file"),
@@ -76,5 +76,5 @@ def test_an_interrupted_fit_leaves_the_old_model_whole(monkeypatch):
 
     Path("model").write_bytes(b"the old model")
     monkeypatch.setattr(pyro.infer.SVI, "step", interrupt)
-    assert run("fit log.csv -o model") == 130
+    assert run("fit log.csv -o model --force") == 130
     assert Path("model").read_bytes() == b"the old model"

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from pptpp import Error, read_log
-from pptpp.output.tables import check_table_path, csv_text, write_table
-from pptpp.writing import replacing
+from pptpp.output.tables import csv_text, table_output, write_table
+from pptpp.writing import check_output
 from tests.events.sample import ROWS, frame, rows
 
 
@@ -35,18 +35,21 @@ def test_json_is_strict_and_keeps_every_digit(tmp_path):
     assert [tuple(row.values()) for row in written] == [("a", 1 / 3e9), ("b", None), ("c", "inf")]
 
 
-def test_an_interrupted_write_leaves_the_old_file(tmp_path):
-    path = tmp_path / "out.csv"
-    path.write_text("old")
-    with pytest.raises(KeyboardInterrupt), replacing(path) as file:
-        file.write(b"new")
-        raise KeyboardInterrupt
-    assert (path.read_text(), list(tmp_path.iterdir())) == ("old", [path])
-
-
 @pytest.mark.parametrize("name", ["out.doc", "missing/out.csv"])
 def test_a_path_that_cannot_be_written(tmp_path, name):
     with pytest.raises(Error, match=name):
-        check_table_path(tmp_path / name)
-    with pytest.raises(Error, match=name):
         write_table(frame(), tmp_path / name)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "csv.gz", "tsv", "parquet", "json", "jsonl"])
+def test_an_earlier_table_is_known_by_its_columns(tmp_path, suffix):
+    path = tmp_path / f"out.{suffix}"
+    kind = table_output(path, "ours", {"a", "b"}.__eq__)
+    for rows_written in (["x\r"], [1, 2], []):
+        write_table(pd.DataFrame({"a": rows_written, "b": 1}), path)
+        check_output(path, kind)
+    write_table(frame(), path)
+    for content in (path.read_bytes(), b"\xff\xfe\x00", b"[\n3\n]", b'[\n\n{"a": 1}]'):
+        path.write_bytes(content)
+        with pytest.raises(Error, match="is not ours"):
+            check_output(path, kind)

@@ -3,7 +3,6 @@
 import hashlib
 import os
 import shutil
-import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,7 +12,10 @@ import pandas as pd
 
 from pptpp.errors import Error
 from pptpp.output.tables import write_table
+from pptpp.writing import FilePath, Output, draft_in, faults_of
 
+FOLDER = Output("an empty folder", lambda path: not any(path.iterdir()), folder=True)
+_DIGITS = 20  # of a part's name
 _TEXT = ("case", "name", "query", "statistic", "at", "engine", "stopped", "unit", "scope", "notes")
 
 
@@ -24,35 +26,45 @@ class Part(NamedTuple):
     failure: str | None
 
 
-def check_new(path: str | os.PathLike[str]) -> None:
-    """Refuse a place where answers would replace or mix with other files."""
-    target = Path(path).expanduser()
-    if target.exists() and not (target.is_dir() and not any(target.iterdir())):
-        raise Error(
-            f"{os.fspath(path)} exists already. Name a new or empty folder for the answers."
-        )
-
-
 @contextmanager
-def filling(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """A draft folder that becomes `path` only if the block ends without an exception."""
+def filling(path: FilePath) -> Iterator[Path]:
+    """A draft folder, whose files go to `path` only if the block ends without an exception.
+
+    They take the place of any earlier answers there. Other files stay.
+    """
     target = Path(path).expanduser().resolve()
-    draft = target.with_name(f".{uuid.uuid4().hex}.part")
+    # A folder that exists may be a mount, or some program's current folder, and Windows renames
+    # nothing onto it. So it is filled from within.
+    existed = target.is_dir()
+    draft = draft_in(target if existed else target.parent)
+    with faults_of(path):
+        try:
+            draft.mkdir()
+            yield draft
+        except BaseException:
+            shutil.rmtree(draft, ignore_errors=True)
+            raise
     try:
-        draft.mkdir()
-        yield draft
-        draft.replace(target)
+        if existed:
+            for earlier in target.glob(f"part-{'[0-9a-f]' * _DIGITS}.parquet"):
+                earlier.unlink()
+            for part in draft.iterdir():
+                part.rename(target / part.name)
+            draft.rmdir()
+        else:
+            draft.rename(target)
     except OSError as fault:
-        raise Error(f"Cannot write {os.fspath(path)}: {fault.strerror or fault}.") from None
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
+        raise Error(
+            f"Cannot move the answers to {os.fspath(path)}: {fault.strerror or fault}. "
+            f"Those not moved are kept in {draft}."
+        ) from None
 
 
 def write_part(frame: pd.DataFrame, folder: Path) -> Part:
     """Write one shard's answers. A shard that is answered twice writes the same file twice."""
     if not folder.is_dir():
         raise Error(f"A worker cannot see {folder.parent}. Write to a folder that all share.")
-    name = f"part-{hashlib.sha256(frame['case'].iloc[0].encode()).hexdigest()[:20]}.parquet"
+    name = f"part-{hashlib.sha256(frame['case'].iloc[0].encode()).hexdigest()[:_DIGITS]}.parquet"
     # All files must agree on the types, also where a column is empty.
     text = [column for column in (*_TEXT, "error") if column in frame]
     write_table(frame.astype(dict.fromkeys(text, "string")), folder / name)
