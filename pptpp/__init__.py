@@ -7,7 +7,7 @@ import importlib
 from typing import Any
 
 _HOMES = {
-    "Answer": "pptpp.engines",
+    "Answer": "pptpp.estimates",
     "Cluster": "pptpp.cluster",
     "Engine": "pptpp.engines",
     "Error": "pptpp.errors",
@@ -23,9 +23,9 @@ _HOMES = {
     "fit": "pptpp.api.fit",
     "load": "pptpp.api.save",
     "observe": "pptpp.api.observe",
-    "prepare": "pptpp.engines",
+    "prepare": "pptpp.api.prepare",
     "simulate": "pptpp.api.simulate",
-    "Distribution": "pptpp.engines",
+    "Distribution": "pptpp.estimates",
     "read_log": "pptpp.events",
     "save": "pptpp.api.save",
 }

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pptpp.engines import Answer, Distribution
 from pptpp.engines.answering import Reply
+from pptpp.estimates import Answer, Distribution
 from pptpp.query import Compiled
 
 _NUMBERS = [

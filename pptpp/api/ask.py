@@ -1,25 +1,22 @@
 """`ask`: put a query, or a file of them, to a model."""
 
-import math
-import os
-import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
 from pptpp.api.answer_table import rows_of, table
+from pptpp.api.arguments import check_budget, check_seed, check_tolerance, named_queries, sites_of
 from pptpp.api.present import present_of
 from pptpp.api.situations import Situation, situate
 from pptpp.display.progress import progress_bar
 from pptpp.engines import Engine
 from pptpp.engines.answering import Answerer, Reply, sharing
-from pptpp.engines.rounds import Effort
+from pptpp.engines.budget.rounds import Effort
 from pptpp.errors import Error
-from pptpp.protocol import Model, Sites, probe
-from pptpp.query import Compiled, compile_query, read_queries
+from pptpp.protocol import Model
+from pptpp.query import Compiled, compile_query
 
 BUDGET_FOR_ONE = 100_000
 BUDGET_PER_CASE = 5_000
@@ -78,7 +75,10 @@ def ask(
         budget = BUDGET_FOR_ONE if situation.single else BUDGET_PER_CASE
     if situation.single and situation.errors:
         raise Error(situation.errors[0])
-    replies = _replies(situation, queries, engine, _effort(budget, rtol, atol), check_seed(seed))
+    effort = Effort(
+        check_budget(budget), check_tolerance(rtol, "rtol"), check_tolerance(atol, "atol")
+    )
+    replies = _replies(situation, queries, engine, effort, check_seed(seed))
     if situation.single and named is None:
         ((_, _, reply),) = replies
         if isinstance(reply, Error):
@@ -87,46 +87,6 @@ def ask(
     rows = {(case, index): rows_of(reply) for case, index, reply in replies}
     ids = None if situation.single else situation.log.ids
     return table(rows, ids, None if named is None else list(named), queries)
-
-
-def sites_of(model: Model) -> Sites:
-    """`probe`, for a user's argument."""
-    if not isinstance(model, Model):
-        raise Error(
-            f"A model is needed here, not a {type(model).__name__}. Get one from pptpp.fit or "
-            "pptpp.load, or make an instance of your own subclass of pptpp.Model."
-        )
-    return probe(model)
-
-
-def check_seed(seed: int | None) -> int:
-    """`seed`, or a fresh one that leaves every random generator alone."""
-    if seed is None:
-        return secrets.randbits(62)
-    if not isinstance(seed, Integral):
-        raise Error(f"The seed is a whole number, not {seed!r}.")
-    return int(seed) % 2**63
-
-
-def named_queries(query: Any) -> Mapping[str, Any] | None:
-    """The queries of a file or a dict; None for a single query."""
-    is_file = isinstance(query, str) and query.lower().endswith(".pq") and "#" not in query
-    if is_file or isinstance(query, os.PathLike):
-        return read_queries(query)
-    if isinstance(query, Mapping) and not query:
-        raise Error("The dict of queries is empty.")
-    return query if isinstance(query, Mapping) else None
-
-
-def _effort(budget: Any, rtol: Any, atol: Any) -> Effort:
-    if not (isinstance(budget, Real) and 1 <= float(budget) < 2**53 and budget % 1 == 0):
-        raise Error(f"The budget is a whole number of model calls, from 1 up, not {budget!r}.")
-    for name, tolerance in (("rtol", rtol), ("atol", atol)):
-        if tolerance is not None and not (
-            isinstance(tolerance, Real) and 0 < float(tolerance) < math.inf
-        ):
-            raise Error(f"{name} is a positive number, such as 0.01, not {tolerance!r}.")
-    return Effort(int(float(budget)), rtol, atol)
 
 
 def _replies(

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from pptpp.errors import Error
 from pptpp.query import QueryLike
 from pptpp.query.explanation import Explanation
 
@@ -17,11 +16,9 @@ def explain(query: QueryLike, model: Any = None, *, scope: str | None = None) ->
     """
     if model is None:
         return Explanation(query, scope=scope)
-    from pptpp.protocol import Model, probe
+    from pptpp.api.arguments import sites_of  # which imports torch
 
-    if not isinstance(model, Model):
-        raise Error(f"explain takes a query and then a model, not a {type(model).__name__}.")
-    sites = probe(model)
+    sites = sites_of(model)
     return Explanation(
         query, model.marks, unit=model.unit, timed=sites.timed, ends=sites.ends, scope=scope
     )

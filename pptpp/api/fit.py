@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from pptpp import learning
-from pptpp.engines import prepare
+from pptpp.api.prepare import prepare
 from pptpp.events import Log
 from pptpp.protocol import Model
 from pptpp.writing import FilePath

@@ -11,7 +11,7 @@ from pptpp.learning import processes
 from pptpp.learning.tensor_files import MODEL, group, grouped, read_tensors, write_tensors
 from pptpp.models.registry import build, name_of
 from pptpp.models.temperature import temperature_of, tempered
-from pptpp.protocol import Attribute, Conventions, Model
+from pptpp.protocol import Attribute, Conventions, Model, isolated
 from pptpp.writing import FilePath, check_output
 
 
@@ -53,7 +53,7 @@ def load(
             f"Name the class: load(path, into={header['class']}), or on the command line "
             f"--model module:{header['class']}."
         )
-    with torch.random.fork_rng(devices=[]):
+    with isolated():
         model = into
         if not isinstance(model, Model):
             model = build(

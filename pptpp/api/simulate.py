@@ -3,12 +3,12 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from pptpp.api.ask import check_seed, sites_of
+from pptpp.api.arguments import check_count, check_seed, sites_of
 from pptpp.api.present import present_of
 from pptpp.api.situations import Situation, situate
 from pptpp.engines.futures import draw_futures
@@ -39,8 +39,7 @@ def simulate(
     True
     """
     sites = sites_of(model)
-    if not isinstance(n, Integral) or n < 1:
-        raise Error(f"The number of cases is a whole number from 1 up, not {n!r}.")
+    n = check_count(n, "The number of cases")
     situation = situate(model, sites, history, now, attributes)
     past = situation.log
     if len(past) != 1:
@@ -55,7 +54,7 @@ def simulate(
         order = np.random.default_rng(present.streams.seed()).permutation(len(present.starts))
         starts = present.starts[order]
         origin = _dates(starts.cpu().numpy())
-    futures = draw_futures(model, sites, replace(present, starts=starts), int(n), stop)
+    futures = draw_futures(model, sites, replace(present, starts=starts), n, stop)
     return Log.from_arrays(
         futures.lengths,
         futures.mark,

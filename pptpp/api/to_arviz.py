@@ -4,12 +4,8 @@ import warnings
 from typing import Any
 
 import numpy as np
-import torch
 
 from pptpp.api.inference_data import inference_data
-from pptpp.engines.moves import Window
-from pptpp.engines.streams import Streams
-from pptpp.engines.walking import walk
 from pptpp.errors import Error
 from pptpp.events import Log, read_log
 from pptpp.learning.encoding import Encoded, encode_scored, unit_factor
@@ -17,7 +13,9 @@ from pptpp.learning.pieces import Pieces
 from pptpp.learning.posterior import CHAINS
 from pptpp.learning.predictive import draws_of
 from pptpp.learning.scoring import scored_batches
-from pptpp.protocol import Model, Sites, hold, per_row, probe, running
+from pptpp.montecarlo import Streams
+from pptpp.protocol import Model, Sites, hold, probe, running
+from pptpp.protocol.simulation import walk_new_cases
 
 _REPLICAS = 100
 # A replica of a case stops at this many times the events of the longest.
@@ -93,11 +91,7 @@ def _replica(
 ) -> dict[str, np.ndarray]:
     until, most = _watching(model, sites, log)
     counts, last = np.zeros((len(log), len(model.marks)), int), np.zeros(len(log))
-    with per_row(len(log)):
-        state = model.start(data.cases)
-    time = torch.zeros_like(data.silence)
-    window = Window(opening=time == 0 if model.conventions.opens_with_event else None)
-    for step, stride in enumerate(walk(model, sites, state, time, window, streams, until.max())):
+    for step, stride in enumerate(walk_new_cases(model, sites, data.cases, streams, until.max())):
         parts = stride.path, stride.mark, stride.time
         case, mark, when = (part[stride.goes].cpu().numpy() for part in parts)
         seen = (when <= until[case]) & (step < most[case])

@@ -129,7 +129,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _queries(args: argparse.Namespace) -> list[Any]:
-    from pptpp.api.ask import named_queries
+    from pptpp.api.arguments import named_queries
 
     return list((named_queries(args.query) or {"": args.query}).values())
 

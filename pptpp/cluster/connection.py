@@ -15,7 +15,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from pptpp.api.ask import ask, check_seed, named_queries, sites_of
+from pptpp.api.arguments import check_seed, named_queries, sites_of
+from pptpp.api.ask import ask
 from pptpp.api.backtest import Backtest
 from pptpp.api.backtest.running import backtest_shards
 from pptpp.errors import Error, import_extra

@@ -7,10 +7,7 @@ it to `ask` in place of its name:
 'beam'
 """
 
-from pptpp.engines.answer import Answer
-from pptpp.engines.beam import Beam
-from pptpp.engines.distribution import Distribution
+from pptpp.engines.builtin.beam import Beam
 from pptpp.engines.engine import Engine
-from pptpp.engines.preparing import prepare
 
-__all__ = ["Answer", "Beam", "Distribution", "Engine", "prepare"]
+__all__ = ["Beam", "Engine"]

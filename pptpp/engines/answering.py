@@ -7,20 +7,19 @@ from typing import Any
 import numpy as np
 import torch
 
-from pptpp.engines.answer import Answer
 from pptpp.engines.averaging import solve_over_draws
-from pptpp.engines.distribution import Distribution
+from pptpp.engines.budget.rounds import Effort, Result, Solver
+from pptpp.engines.builtin import choose
 from pptpp.engines.engine import Engine
-from pptpp.engines.estimates import estimate, shortfall
-from pptpp.engines.evidence import GIVEN, OPEN
-from pptpp.engines.guide import prepared_map
-from pptpp.engines.registry import choose
-from pptpp.engines.rounds import Effort, Result, Solver
-from pptpp.engines.task import Present, Task
+from pptpp.engines.lookahead.twisting import prepared_map
+from pptpp.engines.task import Present, Task, estimand
 from pptpp.engines.tracker import Tracker
-from pptpp.engines.worlds import learns_from_history
 from pptpp.errors import Error
+from pptpp.estimates import Answer, Distribution
+from pptpp.estimates.estimators import estimate, shortfall
+from pptpp.estimates.outcomes import GIVEN, OPEN
 from pptpp.protocol import Model, Sites, running
+from pptpp.protocol.priors import learns_from_history
 from pptpp.query import Compiled
 
 Reply = Answer | Distribution | Error
@@ -104,9 +103,9 @@ class Answerer:
         return [result for half in halves for result in self._solve(task.take(half))]
 
     def _reply(self, index: int, result: Result, now: Any) -> Reply:
-        query, evidence, effort = self.queries[index], result.evidence[index], self.solver.effort
-        if evidence.raw[GIVEN] + evidence.raw[OPEN] == 0:
-            if evidence.exact:
+        query, outcomes, effort = self.queries[index], result.outcomes[index], self.solver.effort
+        if outcomes.raw[GIVEN] + outcomes.raw[OPEN] == 0:
+            if outcomes.exact:
                 return query.condition_error()
             return Error(
                 f"{query.condition_error()}\nNo sampled path met it; if it is only very rare, "
@@ -114,13 +113,13 @@ class Answerer:
             )
         engine, notes = self.solver.engine, []
         stopped = "budget"
-        if evidence.exact or (not evidence.sampled and result.calls < 0.5 * effort.budget):
+        if outcomes.exact or (not outcomes.sampled and result.calls < 0.5 * effort.budget):
             stopped = "done"
-        elif effort.precise and shortfall(query, evidence, effort.rtol, effort.atol) <= 1:
+        elif effort.precise and shortfall(estimand(query), outcomes, effort.rtol, effort.atol) <= 1:
             stopped = "precision"
         elif effort.precise:
             notes.append("The budget ended before the precision was met. Raise the budget.")
-        if evidence.sampled and not engine._unbiased:
+        if outcomes.sampled and not engine._unbiased:
             notes.append(
                 "A beam over sampled gaps or latent sites is a lower bound only on average."
             )
@@ -137,7 +136,7 @@ class Answerer:
             "notes": tuple(notes),
         }
         if query.kind == "distribution":
-            return Distribution(**run, _compiled=query, _evidence=evidence)
-        found = estimate(query, evidence)
+            return Distribution(**run, _estimand=estimand(query), _outcomes=outcomes)
+        found = estimate(estimand(query), outcomes)
         found = replace(found, notes=run["notes"] + found.notes)
         return Answer(**run | vars(found), doubt=result.doubt[index] if result.doubt else 0.0)

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from pptpp.engines.estimates import mean
-from pptpp.engines.evidence import GIVEN, NEVER, Evidence, Leaves
-from pptpp.engines.rounds import Effort, Result, Solver
+from pptpp.engines.budget.rounds import Effort, Result, Solver
 from pptpp.engines.task import Task
-from pptpp.engines.worlds import learns_from_history, one_world
+from pptpp.estimates.estimators import mean
+from pptpp.estimates.outcomes import GIVEN, NEVER, Leaves, Outcomes
 from pptpp.protocol import running
+from pptpp.protocol.priors import learns_from_history, one_draw
 from pptpp.query import Compiled
 
 
@@ -26,7 +26,7 @@ def solve_over_draws(solver: Solver, task: Task, seed: int) -> list[Result]:
         world = int(np.random.SeedSequence([seed % 2**63, draw]).generate_state(1)[0])
         with (
             running(task.model, world),
-            one_world(task.model),
+            one_draw(task.model),
             running(task.model, present.streams.seed()),
         ):
             worlds.append(each.solve(replace(task, present=present)))
@@ -40,9 +40,9 @@ def _average(task: Task, results: list[Result]) -> Result:
     log_weight = np.array([result.log_evidence * learns for result in results])
     weight = np.exp(log_weight - log_weight.max())
     weight /= weight.sum()
-    by_query = [list(each) for each in zip(*(result.evidence for result in results), strict=True)]
+    by_query = [list(each) for each in zip(*(result.outcomes for result in results), strict=True)]
     return Result(
-        evidence=[_as_units(each, weight) for each in by_query],
+        outcomes=[_as_units(each, weight) for each in by_query],
         calls=sum(result.calls for result in results),
         doubt=[
             _doubt(query, each, weight) for query, each in zip(task.queries, by_query, strict=True)
@@ -50,7 +50,7 @@ def _average(task: Task, results: list[Result]) -> Result:
     )
 
 
-def _as_units(worlds: list[Evidence], weight: np.ndarray) -> Evidence:
+def _as_units(worlds: list[Outcomes], weight: np.ndarray) -> Outcomes:
     if worlds[0].exact:
         return worlds[0]
     units = weight[:, None] * np.array([each.total for each in worlds])
@@ -61,7 +61,7 @@ def _as_units(worlds: list[Evidence], weight: np.ndarray) -> Evidence:
         if (own := each.leaves) is not None
     ]
     gains = np.concatenate([share * each.gains for each, share in zip(worlds, weight, strict=True)])
-    return Evidence(
+    return Outcomes(
         total=units.sum(0),
         raw=raw,
         units=units,
@@ -74,7 +74,7 @@ def _as_units(worlds: list[Evidence], weight: np.ndarray) -> Evidence:
     )
 
 
-def _doubt(query: Compiled, worlds: list[Evidence], weight: np.ndarray) -> float:
+def _doubt(query: Compiled, worlds: list[Outcomes], weight: np.ndarray) -> float:
     """The spread of the draws' values, less the part that is their own sampling error."""
     if query.kind not in ("probability", "mean") or any(each.raw[NEVER] for each in worlds):
         return math.nan

@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from pptpp.engines.groups import SILVER, Groups, systematic, threshold
-from pptpp.engines.streams import Streams
+from pptpp.montecarlo import SILVER, Groups, Streams, systematic, threshold
 
 
 @dataclass(frozen=True)

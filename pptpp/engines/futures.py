@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pptpp.engines.moves import impossible_silence, move
-from pptpp.engines.roots import particle_filter
+from pptpp.engines.initial import particle_filter
 from pptpp.engines.task import Present
-from pptpp.engines.walking import Stride, walk
-from pptpp.engines.worlds import learns_from_history, one_world
 from pptpp.errors import Error
 from pptpp.protocol import Model, Sites, State, running
+from pptpp.protocol.priors import learns_from_history, one_draw
+from pptpp.protocol.simulation import Stride, walk
+from pptpp.protocol.transition import impossible_silence, transition
 
 MOST_EVENTS = 50_000_000
 MOST_EVENTS_IN_A_CASE = 100_000
@@ -70,15 +70,15 @@ def _strides(
     sizes = np.bincount(np.arange(count) % worlds)
     if sites.priors and learns_from_history(model) and present.informative:
         seeds = [present.streams.at("world", world).seed() for world in range(4 * _WORLDS)]
-        evidence = []
+        outcomes = []
         for seed in seeds:
-            with running(model, seed), one_world(model):
-                evidence.append(_particles(model, sites, present, 1)[1])
-        chances = torch.tensor(evidence, dtype=torch.float64).softmax(0).numpy()
+            with running(model, seed), one_draw(model):
+                outcomes.append(_particles(model, sites, present, 1)[1])
+        chances = torch.tensor(outcomes, dtype=torch.float64).softmax(0).numpy()
         sizes = np.random.default_rng(seeds[0]).multinomial(count, chances)
     first = 0
     for seed, size in zip(seeds, sizes.tolist(), strict=True):
-        with running(model, seed), one_world(model):
+        with running(model, seed), one_draw(model):
             for begin in range(first, first + size, _BATCH):
                 rows = min(_BATCH, first + size - begin)
                 case = torch.zeros(rows, dtype=torch.long, device=model.device)
@@ -104,14 +104,14 @@ def _particles(
     pool = max(rows, 1024 * present.informative) if sites.latent else 1
     case = torch.zeros(pool, dtype=torch.long, device=device)
     if sites.latent or sites.priors:
-        state, _, evidence = particle_filter(model, present.histories, case, present.streams)
-        log_evidence = float(evidence)
+        state, _, outcomes = particle_filter(model, present.histories, case, present.streams)
+        log_evidence = float(outcomes)
     else:
         state = present.state(model)
     window = present.first_window(model, sites, case)
     picks: Tensor = torch.randperm(pool, device=device)[torch.arange(rows) % pool]
     if window.silence is not None:
-        silent = move(
+        silent = transition(
             model, sites, state, torch.full_like(window.silence, 0.5), window
         ).log_evidence
         assert silent is not None

@@ -7,21 +7,20 @@ from itertools import count
 import torch
 from torch import Tensor
 
+from pptpp.engines.budget.schedule import Schedule, Stakes
 from pptpp.engines.children import Children, Kept
 from pptpp.engines.engine import Engine
-from pptpp.engines.evidence import OPEN
-from pptpp.engines.groups import GOLDEN, Groups
-from pptpp.engines.guide import Guide
-from pptpp.engines.ledger import Ledger
-from pptpp.engines.moves import Move, Window, impossible_silence, move, realise
+from pptpp.engines.genealogy import Ledger
+from pptpp.engines.initial import Roots
+from pptpp.engines.lookahead.twisting import Guide
 from pptpp.engines.restricting import Fork, restrict
-from pptpp.engines.roots import Roots
-from pptpp.engines.schedule import Schedule, Stakes
-from pptpp.engines.streams import Streams
 from pptpp.engines.task import Task
 from pptpp.engines.tracker import Cursor
 from pptpp.errors import Error
+from pptpp.estimates.outcomes import OPEN
+from pptpp.montecarlo import GOLDEN, Groups, Streams
 from pptpp.protocol import Event, State, per_row
+from pptpp.protocol.transition import Transition, Window, impossible_silence, realise, transition
 
 
 @dataclass(frozen=True)
@@ -92,7 +91,7 @@ class Round:
 
     def _emit(
         self, step: int, paths: Paths, draws: Streams
-    ) -> tuple[Paths, Move, Tensor | None, list[Tensor]]:
+    ) -> tuple[Paths, Transition, Tensor | None, list[Tensor]]:
         """Also returns each row's row of the state, if not its own, and a late event's nodes."""
         task, engine, cases = self.task, self.engine, paths.cases
         model, sites = task.model, task.sites
@@ -103,7 +102,7 @@ class Round:
             paths = replace(paths, state=model.select(paths.state, asked))
             window = task.present.first_window(model, sites, asked)
             unused = paths.weight[: len(asked)]
-            moved = move(model, sites, paths.state, unused, window).take(source)
+            moved = transition(model, sites, paths.state, unused, window).take(source)
             self.spent += cases.sizes > 0
         else:
             window = Window()
@@ -116,7 +115,7 @@ class Round:
                 late_nodes = [node for _, node in each]
                 if moment.isfinite().any():
                     window = replace(window, limit=moment + task.zero[cases.index] - paths.time)
-            moved = move(model, sites, paths.state, self._gap_uniforms(paths, draws), window)
+            moved = transition(model, sites, paths.state, self._gap_uniforms(paths, draws), window)
             self.spent += cases.sizes
         if moved.log_evidence is not None:
             paths = self._condition_on_silence(paths, moved.log_evidence)
@@ -210,7 +209,7 @@ class Round:
             ledger.unsure.index_add_(0, cases.index[rows], left * certain[rows, None])
 
     def _update(
-        self, paths: Paths, source: Tensor | None, moved: Move, fork: Fork, kept: Kept
+        self, paths: Paths, source: Tensor | None, moved: Transition, fork: Fork, kept: Kept
     ) -> Paths:
         task, row = self.task, kept.row
         cases = Groups(paths.cases.index[row], paths.cases.count)

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from pptpp.engines.children import Kept
-from pptpp.engines.ledger import Ledger
-from pptpp.engines.moves import Move
-from pptpp.engines.streams import Streams
+from pptpp.engines.genealogy import Ledger
 from pptpp.engines.task import Task
 from pptpp.engines.tracker import Cursor, Tracker
+from pptpp.montecarlo import Streams
+from pptpp.protocol.transition import Transition
 
 # A sampled row banks about this many marks at the most, so a large vocabulary stays in memory.
 _MOST_MARKS = 256
@@ -53,7 +53,7 @@ def restrict(
     late_nodes: list[Tensor],
     weight: Tensor,
     time: Tensor,
-    moved: Move,
+    moved: Transition,
     ledger: Ledger,
     draws: Streams,
 ) -> Fork:

@@ -7,11 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pptpp.engines.moves import Window
-from pptpp.engines.streams import Streams
 from pptpp.engines.tracker import Cursor, Tracker
-from pptpp.engines.worlds import learns_from_history
+from pptpp.estimates.estimators import Estimand
+from pptpp.montecarlo import Streams
 from pptpp.protocol import Histories, Model, Sites, State
+from pptpp.protocol.priors import learns_from_history
+from pptpp.protocol.transition import Window
 from pptpp.query import Compiled
 
 
@@ -127,3 +128,8 @@ class Task:
     def membership(self) -> Tensor:
         """[marks, classes]: 1 where the mark is in the class."""
         return torch.nn.functional.one_hot(self.classes[1]).double()
+
+
+def estimand(query: Compiled) -> Estimand:
+    """What the estimators need to know of `query`."""
+    return Estimand(query.kind, query.level, query.measure, query.bounds, query.graph.marks)

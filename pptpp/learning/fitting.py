@@ -22,7 +22,7 @@ from pptpp.learning.settings import settings_for
 from pptpp.learning.tensor_files import CHECKPOINT
 from pptpp.learning.training import Training
 from pptpp.models.registry import DEFAULT, build
-from pptpp.protocol import Model, Sites, probe, running
+from pptpp.protocol import Model, Sites, isolated, probe, running
 from pptpp.writing import FilePath, check_output
 
 
@@ -47,8 +47,7 @@ def fit(
         raise Error(f"seed must be a whole number from 0, and not {seed!r}.")
     if checkpoint is not None:
         check_output(checkpoint, CHECKPOINT, inputs=[log.provenance and log.provenance.source])
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(int(seed))
+    with isolated(int(seed)):
         if not isinstance(model, Model):
             kind = model or (DEFAULT if log.time is not None else "lstm")
             model = build(kind, log.marks, log.unit, options or {})

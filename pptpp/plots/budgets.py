@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pptpp.api.ask import ask, check_seed
+from pptpp.api.arguments import check_count, check_seed
+from pptpp.api.ask import ask
 from pptpp.display import drawing
-from pptpp.engines import Answer, Engine
+from pptpp.engines import Engine
 from pptpp.errors import Error
+from pptpp.estimates import Answer, plus_minus
 from pptpp.protocol import Model
 
 if TYPE_CHECKING:
@@ -42,8 +43,7 @@ def convergence(
     Errors are measured from `truth`, by default the exact engine's answer, or where there is none
     an answer from a far larger budget. `options` are for `ask`.
     """
-    if not (isinstance(repeats, Integral) and repeats >= 1):
-        raise Error(f"repeats is a whole number from 1 up, not {repeats!r}.")
+    repeats = check_count(repeats, "repeats")
     engines = [engines] if isinstance(engines, str | Engine) else engines
     if not len(engines) or not len(budgets):
         raise Error("Give at least one engine and one budget.")
@@ -76,10 +76,10 @@ def convergence(
     errors = np.sqrt(np.square(np.array(values) - target).mean(2))
 
     ylabel = drawing.in_unit("root mean square error", sample.unit)
-    title = f"{sample.query}\nTruth: {target:.6g}"
+    shown = f"{target:.6g}"
     if isinstance(truth, Answer) and truth.stderr > 0:
-        title += f" ± {truth.stderr:.2g}, itself an estimate"
-    ax = drawing.axes(ax, title, "budget (model calls)", ylabel)
+        shown = f"{plus_minus(target, truth.stderr)}, itself an estimate"
+    ax = drawing.axes(ax, f"{sample.query}\nTruth: {shown}", "budget (model calls)", ylabel)
     lines = ax.loglog(budgets, errors.clip(_ROUNDING * (abs(target) or 1)).T, "o-", markersize=4)
     names = [engine if isinstance(engine, str) else engine.name for engine in engines]
     drawing.legend(ax, list(zip(lines, names, strict=True)))

@@ -10,8 +10,8 @@ import pandas as pd
 
 from pptpp.api.answer_table import as_frame
 from pptpp.display import drawing
-from pptpp.engines import Answer, Distribution
 from pptpp.errors import Error
+from pptpp.estimates import Answer, Distribution
 from pptpp.plots import symbols
 from pptpp.plots.cases import check_rows
 from pptpp.query.compiling import as_query

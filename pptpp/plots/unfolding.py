@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from pptpp.api.ask import ask, named_queries, sites_of
+from pptpp.api.arguments import named_queries, sites_of
+from pptpp.api.ask import ask
 from pptpp.api.backtest.forecasts import pasts
 from pptpp.api.backtest.moments import copies
 from pptpp.api.simulate import simulate

@@ -17,6 +17,7 @@ tensor([[0.2500, 0.7500]], dtype=torch.float64)
 
 from pptpp.protocol.conventions import FEW_CASES, Attribute, Conventions
 from pptpp.protocol.gaps import Gap, gap_of
+from pptpp.protocol.isolation import isolated, running
 from pptpp.protocol.mixture import LogNormalMixture
 from pptpp.protocol.model import Model
 from pptpp.protocol.priors import draw_priors, hold, priors
@@ -26,7 +27,7 @@ from pptpp.protocol.records import (
     Histories,
     Record,
 )
-from pptpp.protocol.sites import Emission, Sites, emit, per_row, probe, running
+from pptpp.protocol.sites import Emission, Sites, emit, per_row, probe
 from pptpp.protocol.states import State
 
 __all__ = [
@@ -47,6 +48,7 @@ __all__ = [
     "emit",
     "gap_of",
     "hold",
+    "isolated",
     "per_row",
     "priors",
     "probe",

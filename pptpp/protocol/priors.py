@@ -1,11 +1,14 @@
 """A model's `PyroSample` attributes: one draw is held for a whole path."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from inspect import getattr_static
 
+import torch
 from pyro.nn import PyroModule, PyroSample
 from torch import Tensor, nn
+
+from pptpp.protocol.model import Model
 
 
 def priors(model: nn.Module) -> dict[str, tuple[PyroModule, str]]:
@@ -54,3 +57,17 @@ def hold(model: nn.Module, values: Mapping[str, Tensor]) -> Iterator[None]:
         for module, name in owners.values():
             del vars(module)[name]
             vars(module).pop("_held", None)
+
+
+def learns_from_history(model: Model) -> bool:
+    """Priors learn from a history. A posterior does not: it may have been fitted on that case."""
+    return not model.posterior
+
+
+def one_draw(model: Model) -> AbstractContextManager[None]:
+    """Hold one draw of the model's `PyroSample`s: from its posterior, or else from its priors."""
+    posterior = model.posterior
+    if not posterior:
+        return hold(model, draw_priors(model))
+    draw = int(torch.randint(len(next(iter(posterior.values()))), ()))
+    return hold(model, {site: draws[draw].to(model.device) for site, draws in posterior.items()})

@@ -1,17 +1,16 @@
 """The effect handler that steps a model: all that an engine knows of one."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import pyro
 import torch
 from pyro.poutine.messenger import Messenger
 from torch import Tensor, distributions
 
 from pptpp.errors import Error, quoted
 from pptpp.protocol.gaps import Gap, gap_of, given_probs
+from pptpp.protocol.isolation import running
 from pptpp.protocol.model import Model
 from pptpp.protocol.priors import draw_priors, hold, priors
 from pptpp.protocol.records import Event
@@ -141,28 +140,6 @@ class per_row(Messenger):
             self.sampled = True
             if tuple(msg["fn"].batch_shape) in ((), (1,)):
                 msg["fn"] = msg["fn"].expand((self.rows,))
-
-
-@contextmanager
-def running(model: Model, seed: int) -> Iterator[None]:
-    """Run a model for its predictions, leaving it and the caller's random state as they were."""
-    modes = {module: module.training for module in model.modules()}
-    device = model.device
-    with (
-        torch.no_grad(),
-        torch.random.fork_rng(devices=[device] if device.type == "cuda" else []),
-        pyro.validation_enabled(False),
-        pyro.get_param_store().scope(),
-    ):
-        torch.default_generator.manual_seed(seed)
-        if device.type == "cuda":
-            torch.cuda.default_generators[device.index].manual_seed(seed)
-        model.eval()
-        try:
-            yield
-        finally:
-            for module, training in modes.items():
-                module.training = training
 
 
 def probe(model: Model) -> Sites:

@@ -6,7 +6,7 @@ import pytest
 
 import pptpp
 from pptpp.engines import Beam
-from pptpp.engines.exact import enumeration_calls
+from pptpp.engines.builtin.exact import enumeration_calls
 from pptpp.query import compile_query
 from tests.engines import truth
 from tests.known import random_chain, random_desk

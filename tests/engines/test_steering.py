@@ -4,8 +4,8 @@ import pytest
 import torch
 
 import pptpp
-from pptpp.engines.preparing import Prepared
-from pptpp.engines.surrogate import MAX_ORDER, Alphabet, Surrogate
+from pptpp.engines.lookahead.preparing import Prepared
+from pptpp.engines.lookahead.surrogate import MAX_ORDER, Alphabet, Surrogate
 from tests.engines import truth
 from tests.known import random_chain
 

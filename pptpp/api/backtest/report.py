@@ -13,6 +13,7 @@ import pandas as pd
 from pptpp.api.backtest.scores import mean
 from pptpp.display import drawing
 from pptpp.display.markup import untypeset
+from pptpp.estimates import plus_minus
 from pptpp.learning.calibration import BINS
 
 if TYPE_CHECKING:
@@ -115,11 +116,7 @@ class Backtest:
 
 
 def _with_error(value: float, stderr: float) -> str:
-    """Two digits of the error, and the value to the same place."""
-    if not 0 < stderr < math.inf:
-        return "" if math.isnan(value) else f"{value:.4g}"
-    places = min(max(1 - math.floor(math.log10(stderr)), 0), 8)
-    return f"{value:.{places}f} ± {stderr:.{places}f}"
+    return "" if math.isnan(value) else plus_minus(value, stderr)
 
 
 def _binned(cuts: pd.DataFrame) -> np.ndarray:

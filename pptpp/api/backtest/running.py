@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pptpp.api.ask import check_seed, named_queries, sites_of
+from pptpp.api.arguments import check_seed, named_queries, sites_of
 from pptpp.api.backtest import baseline, scores
 from pptpp.api.backtest.censoring import Weights, weigh
 from pptpp.api.backtest.forecasts import forecast, level_of

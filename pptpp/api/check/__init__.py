@@ -12,11 +12,11 @@ from pptpp.api.check.gaps import check_gap
 from pptpp.api.check.paths import draw_paths
 from pptpp.api.check.shortcuts import check_batches, check_rows, check_whole_histories
 from pptpp.api.check.stepping import Stepper
-from pptpp.engines.worlds import one_world
 from pptpp.errors import Error
 from pptpp.events import Log, read_log
 from pptpp.learning.attributes import cases_in
 from pptpp.protocol import Cases, Model, running
+from pptpp.protocol.priors import one_draw
 
 __all__ = ["check"]
 
@@ -36,7 +36,7 @@ def check(model: Model, log: Any = None) -> None:
         raise Error(f"check takes an instance of a pptpp.Model, and got {kind}.")
     if "marks" not in vars(model):
         raise Error(f"{type(model).__name__}.__init__ must call super().__init__(marks=...).")
-    with running(model, seed=0), one_world(model):
+    with running(model, seed=0), one_draw(model):
         cases, stepper = _cases(model, log), Stepper(model)
         paths = draw_paths(stepper, cases)
         for path in paths:

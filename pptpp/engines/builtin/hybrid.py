@@ -7,7 +7,7 @@ from torch import Tensor
 
 from pptpp.engines.children import Children, Kept
 from pptpp.engines.engine import Engine
-from pptpp.engines.groups import Groups, locate, threshold
+from pptpp.montecarlo import Groups, locate, threshold
 from pptpp.protocol import Sites
 
 # With time each repeat has its own gaps, which are most of the noise, so repeats are narrow.

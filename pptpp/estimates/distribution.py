@@ -8,11 +8,10 @@ from typing import Any, overload
 import numpy as np
 import pandas as pd
 
-from pptpp.engines.answer import Answer, Run
-from pptpp.engines.estimates import Estimate, mean, quantile
-from pptpp.engines.evidence import GIVEN, OPEN, Evidence
 from pptpp.errors import Error, quoted, suggestion
-from pptpp.query import Compiled
+from pptpp.estimates.answer import Answer, Run
+from pptpp.estimates.estimators import Estimand, Estimate, mean, quantile
+from pptpp.estimates.outcomes import GIVEN, OPEN, Outcomes
 
 LEVELS = (0.05, 0.25, 0.5, 0.75, 0.95)
 # A table lists this many of the likeliest outcomes.
@@ -23,38 +22,38 @@ MOST_OUTCOMES = 1000
 class Distribution(Run):
     """The answer to a bare term. Each method gives an `Answer` with its error, at no cost."""
 
-    _compiled: Compiled
-    _evidence: Evidence
+    _estimand: Estimand
+    _outcomes: Outcomes
 
     @property
     def discrete(self) -> bool:
         """Whether the outcomes are marks or whole numbers, and so have a `pmf`."""
-        return self._compiled.measure != "time"
+        return self._estimand.measure != "time"
 
     @property
     def undecided(self) -> float:
         """The probability that was still open when the engine stopped."""
-        total = self._evidence.total
-        return 0.0 if self._evidence.exact else float(total[OPEN] / (total[GIVEN] + total[OPEN]))
+        total = self._outcomes.total
+        return 0.0 if self._outcomes.exact else float(total[OPEN] / (total[GIVEN] + total[OPEN]))
 
     @property
     def never(self) -> Answer:
         """The probability that the event or occurrence never comes."""
-        return self._chance("never", self._values == math.inf, self._compiled.bounds[1] == math.inf)
+        return self._chance("never", self._values == math.inf, self._estimand.bounds[1] == math.inf)
 
     def cdf(self, x: float) -> Answer:
         """The probability of an outcome up to and including `x`; a time is in `unit`."""
         self._check_number("cdf", x)
         # As in a query, a time that rounding has pushed past the mark still counts.
         within = self._values <= x + 1e-9 * abs(x)
-        return self._chance(f"at most {x:g}", within, x >= self._compiled.bounds[0])
+        return self._chance(f"at most {x:g}", within, x >= self._estimand.bounds[0])
 
     def quantile(self, level: float) -> Answer:
         """The least outcome whose cdf reaches `level`; inf if that is never."""
         self._check_number("quantile", level)
         if not 0 < level < 1:
             raise Error(f"A quantile's level is between 0 and 1, not {level!r}.")
-        found = quantile(self._evidence, level, self._compiled.bounds)
+        found = quantile(self._outcomes, level, self._estimand.bounds)
         return self._answer(f"quantile {level:g}", found, self.unit)
 
     @overload
@@ -70,11 +69,11 @@ class Distribution(Run):
             rows = [(each.value, each.stderr, *each.interval) for each in answers.values()]
             columns = ["value", "stderr", "interval_low", "interval_high"]
             return pd.DataFrame(rows, pd.Index(list(answers), name="outcome"), columns)
-        if self._compiled.measure != "mark":
+        if self._estimand.measure != "mark":
             self._check_number("pmf", x)
-            low, high = self._compiled.bounds
+            low, high = self._estimand.bounds
             return self._chance(f"equal to {x}", self._values == x, low <= float(x) <= high)
-        marks, name = self._compiled.graph.marks, str(x)
+        marks, name = self._estimand.marks, str(x)
         if name not in marks:
             raise Error(f"The model has no mark {quoted(name)}.{suggestion(name, marks)}")
         return self._chance(f"equal to {quoted(name)}", self._values == marks.index(name), True)
@@ -83,14 +82,14 @@ class Distribution(Run):
         """(statistic, at, answer) for the `most` likely outcomes or some quantiles, and never."""
         rows: list[tuple[str, Any, Answer]]
         if self.discrete:
-            leaves = self._evidence.leaves
+            leaves = self._outcomes.leaves
             assert leaves is not None
             finite = leaves.value < math.inf
             outcomes, index = np.unique(leaves.value[finite], return_inverse=True)
             likeliest = np.argsort(-np.bincount(index, leaves.weight[finite]), kind="stable")[:most]
             names: list[Any] = [int(outcome) for outcome in outcomes[np.sort(likeliest)]]
-            if self._compiled.measure == "mark":
-                names = [self._compiled.graph.marks[int(each)] for each in outcomes[likeliest]]
+            if self._estimand.measure == "mark":
+                names = [self._estimand.marks[int(each)] for each in outcomes[likeliest]]
             rows = [("pmf", name, self.pmf(name)) for name in names]
         else:
             rows = [("quantile", level, self.quantile(level)) for level in LEVELS]
@@ -126,11 +125,11 @@ class Distribution(Run):
 
     @property
     def _values(self) -> np.ndarray:
-        assert self._evidence.leaves is not None
-        return self._evidence.leaves.value
+        assert self._outcomes.leaves is not None
+        return self._outcomes.leaves.value
 
     def _check_number(self, method: str, x: object) -> None:
-        if self._compiled.measure == "mark":
+        if self._estimand.measure == "mark":
             raise Error(f"{self.query} is a mark, and marks have no order. Use pmf, not {method}.")
         if not isinstance(x, Real) or math.isnan(x):
             unit = f" (times are in {self.unit})" if self.unit else ""
@@ -139,7 +138,7 @@ class Distribution(Run):
     def _chance(self, what: str, which: np.ndarray, possible: bool) -> Answer:
         if not possible and not which.any():
             return self._answer(what, Estimate(0.0, 0.0, (0.0, 0.0), 0.0, 0.0, 0.0), None)
-        return self._answer(what, mean(self._evidence.restricted(which)), None)
+        return self._answer(what, mean(self._outcomes.restricted(which)), None)
 
     def _answer(self, what: str, found: Estimate, unit: str | None) -> Answer:
         run = {each.name: getattr(self, each.name) for each in fields(Run)}

@@ -1,59 +1,9 @@
-"""Rows in consecutive groups of unequal size, and sampling within each group."""
-
-from dataclasses import dataclass
-from functools import cached_property
+"""Systematic resampling within groups of rows, and the chances that make it optimal."""
 
 import torch
 from torch import Tensor
 
-# Steps for `Groups.lattice`: irrationals that fractions approach slowly, and that differ enough.
-GOLDEN, SILVER = (5**0.5 - 1) / 2, 2**0.5 - 1
-
-
-@dataclass(frozen=True)
-class Groups:
-    """`index` gives each row's group, in ascending order; there are `count` groups."""
-
-    index: Tensor
-    count: int
-
-    @staticmethod
-    def of_sizes(sizes: Tensor) -> "Groups":
-        return Groups(torch.repeat_interleave(sizes), len(sizes))
-
-    @cached_property
-    def edges(self) -> Tensor:
-        """Group g holds the rows from `edges[g]` up to `edges[g + 1]`."""
-        groups = torch.arange(self.count + 1, device=self.index.device)
-        return torch.searchsorted(self.index, groups)
-
-    @cached_property
-    def sizes(self) -> Tensor:
-        return self.index.new_full((1,), len(self.index)) if self.count == 1 else self.edges.diff()
-
-    @cached_property
-    def rank(self) -> Tensor:
-        """Each row's place in its group, from 0."""
-        rows = torch.arange(len(self.index), device=self.index.device)
-        return rows if self.count == 1 else rows - self.edges[self.index]
-
-    def sum(self, values: Tensor) -> Tensor:
-        """[rows, ...] to [groups, ...]."""
-        if self.count == 1:
-            return values.sum(0, keepdim=True)
-        return values.new_zeros(self.count, *values.shape[1:]).index_add_(0, self.index, values)
-
-    def max(self, values: Tensor) -> Tensor:
-        """The largest of each group's values, which are not negative; 0 for an empty group."""
-        return values.new_zeros(self.count).scatter_reduce_(0, self.index, values, "amax")
-
-    def lattice(self, shift: Tensor, step: float) -> Tensor:
-        """A uniform number a row, from one `shift` a group, even over any few neighbouring rows."""
-        return (shift[self.index] + self.rank.double() * step).frac().clamp(min=1e-16)
-
-    def share(self, values: Tensor) -> Tensor:
-        """Each row's part of its group's total."""
-        return values / self.sum(values).clamp(min=1e-300)[self.index]
+from pptpp.montecarlo.groups import Groups
 
 
 def threshold(groups: Groups, score: Tensor, width: Tensor) -> Tensor:

@@ -5,6 +5,9 @@ import math
 from dataclasses import asdict, dataclass
 from typing import Any
 
+# Numbers that need more decimal places or digits than this are shown with an exponent.
+_MOST_PLACES = 8
+
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Run:
@@ -83,11 +86,22 @@ class Answer(Run):
             return f"{self.value:.7g}{unit} exactly"
         if math.isnan(self.stderr):
             return f"between {self.lower:.6g} and {self.upper:.6g}{unit} for certain"
-        # Two digits of the error, and the value to the same place.
-        digits = 4
-        if 0 < abs(self.value) < math.inf and self.stderr < math.inf:
-            digits = (
-                math.floor(math.log10(abs(self.value))) - math.floor(math.log10(self.stderr)) + 2
-            )
-        value, low, high = (f"{x:.{min(max(digits, 3), 8)}g}" for x in (self.value, *self.interval))
-        return f"{value} ± {self.stderr:.2g}{unit}  (95%: {low} to {high})"
+        low, high = (_to_the_place(end, self.stderr) for end in self.interval)
+        return f"{plus_minus(self.value, self.stderr)}{unit}  (95%: {low} to {high})"
+
+
+def plus_minus(value: float, stderr: float) -> str:
+    """Two digits of the error, and the value to the same place; the value alone without one."""
+    if not stderr > 0:
+        return f"{value:.4g}"
+    return f"{_to_the_place(value, stderr)} ± {_to_the_place(stderr, stderr)}"
+
+
+def _to_the_place(number: float, stderr: float) -> str:
+    if not (math.isfinite(number) and math.isfinite(stderr)):
+        return f"{number:.4g}"
+    places = 1 - math.floor(math.log10(stderr))
+    if abs(places) <= _MOST_PLACES:
+        return f"{number:.{max(places, 0)}f}"
+    digits = math.floor(math.log10(abs(number) or stderr)) + places + 1
+    return f"{number:.{min(max(digits, 2), _MOST_PLACES)}g}"

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from pptpp.engines.surrogate import Alphabet, Surrogate
+from pptpp.engines.lookahead.surrogate import Alphabet, Surrogate
 from pptpp.engines.tracker import Tracker
 from pptpp.query import Compiled
 

@@ -1,20 +1,39 @@
-"""From evidence to a value with its error bar, its certain bounds and its warnings."""
+"""From outcomes to a value with its error bar, its certain bounds and its warnings."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
 
-from pptpp.engines.evidence import GIVEN, NEVER, OPEN, SUM, Evidence
-from pptpp.engines.unevenness import effective_count, unevenness
-from pptpp.query import Compiled
+from pptpp.estimates.outcomes import GIVEN, NEVER, OPEN, SUM, Outcomes
+from pptpp.montecarlo import effective_count, pareto_k
 
 # With fewer effective hits than this, the spread between paths says little about those not seen.
 _FEW_HITS = 8
 # Models compute in float32, so a sampled value is never known better than this.
 _ROUNDING = 3e-7
 _UNIT_RANGE = (0.0, 1.0)
+# Above this Pareto k, a sample mean and its error converge too slowly to trust (Vehtari et al.,
+# Pareto smoothed importance sampling).
+_UNRELIABLE = 0.7
+# ArviZ takes a second to import, so the tail is fitted only if one path has this share or more.
+_SUSPECT = 0.02
+
+
+@dataclass(frozen=True)
+class Estimand:
+    """What is wanted of a path's outcome: its `kind` of summary, at a `level` for a quantile.
+
+    The outcome lies within `bounds`. If its `measure` is "mark", it is an index into `marks`.
+    """
+
+    kind: str
+    level: float | None
+    measure: str
+    bounds: tuple[float, float]
+    marks: Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -30,30 +49,30 @@ class Estimate:
     notes: tuple[str, ...] = ()
 
 
-def estimate(query: Compiled, evidence: Evidence, *, warn: bool = True) -> Estimate:
+def estimate(query: Estimand, outcomes: Outcomes, *, warn: bool = True) -> Estimate:
     """The probability, mean or quantile that `query` asks for."""
     if query.level is not None:
-        return quantile(evidence, query.level, query.bounds)
-    finite = mean(evidence, query.bounds)
-    if evidence.raw[NEVER] > 0:
-        return _infinite(evidence, query.bounds)
-    if warn and evidence.sampled and finite.stderr > 0.01 * abs(finite.value):
-        return replace(finite, notes=finite.notes + unevenness(query, evidence))
+        return quantile(outcomes, query.level, query.bounds)
+    finite = mean(outcomes, query.bounds)
+    if outcomes.raw[NEVER] > 0:
+        return _infinite(outcomes, query.bounds)
+    if warn and outcomes.sampled and finite.stderr > 0.01 * abs(finite.value):
+        return replace(finite, notes=finite.notes + _unevenness(query, outcomes))
     return finite
 
 
-def shortfall(query: Compiled, evidence: Evidence, rtol: float | None, atol: float | None) -> float:
+def shortfall(query: Estimand, outcomes: Outcomes, rtol: float | None, atol: float | None) -> float:
     """Half the 95% interval over the tolerance; for a distribution, that of its median's cdf."""
-    if evidence.raw[GIVEN] == 0:
+    if outcomes.raw[GIVEN] == 0:
         return math.inf
     if query.kind == "distribution":
-        assert evidence.leaves is not None
-        middle = quantile(evidence, 0.5, query.bounds).value
-        values = evidence.leaves.value
-        sides = [mean(evidence.restricted(side)) for side in (values <= middle, values < middle)]
+        assert outcomes.leaves is not None
+        middle = quantile(outcomes, 0.5, query.bounds).value
+        values = outcomes.leaves.value
+        sides = [mean(outcomes.restricted(side)) for side in (values <= middle, values < middle)]
         found = min(sides, key=lambda side: abs(side.value - 0.5))
     else:
-        found = estimate(query, evidence, warn=False)
+        found = estimate(query, outcomes, warn=False)
     low, high = found.interval
     if low == high or found.value == math.inf:
         return 0.0
@@ -61,51 +80,51 @@ def shortfall(query: Compiled, evidence: Evidence, rtol: float | None, atol: flo
     return (high - low) / 2 / tolerance if tolerance else math.inf
 
 
-def mean(evidence: Evidence, bounds: tuple[float, float] = _UNIT_RANGE) -> Estimate:
+def mean(outcomes: Outcomes, bounds: tuple[float, float] = _UNIT_RANGE) -> Estimate:
     """The mean of an outcome within `bounds`, as a ratio to the weight that the condition left."""
-    total = evidence.total if evidence.total[GIVEN] > 0 else evidence.raw
+    total = outcomes.total if outcomes.total[GIVEN] > 0 else outcomes.raw
     weight = total[GIVEN] + total[OPEN]
     value, undecided = float(total[SUM] / weight), float(total[OPEN] / weight)
-    if evidence.exact:
+    if outcomes.exact:
         return Estimate(value, 0.0, (value, value), value, value, 0.0)
-    lower, upper = _certain_bounds(evidence, bounds)
+    lower, upper = _certain_bounds(outcomes, bounds)
     value = min(max(value, lower), upper)
-    if not evidence.sampled:
+    if not outcomes.sampled:
         return Estimate(value, math.nan, (lower, upper), lower, upper, undecided)
 
-    units = evidence.units
-    parts = evidence.deviations(units[:, SUM] - value * (units[:, GIVEN] + units[:, OPEN])) / weight
+    units = outcomes.units
+    parts = outcomes.deviations(units[:, SUM] - value * (units[:, GIVEN] + units[:, OPEN])) / weight
     stderr, below, above = _spread(parts)
     least = _ROUNDING * abs(value)
     stderr, below, above = max(stderr, least), max(below, 2 * least), max(above, 2 * least)
 
     low, high = bounds
     reach = high - low if math.isfinite(high - low) else max(1.0, abs(value))
-    up, down = (_unseen(evidence, bound, reach) / float(weight) for bound in bounds)
+    up, down = (_unseen(outcomes, bound, reach) / float(weight) for bound in bounds)
     if stderr == 0 and up == down == 0:
-        up = down = reach / evidence.size
+        up = down = reach / outcomes.size
     notes: tuple[str, ...] = ()
     if max(up, down) > stderr / 2:
         stderr, above, below = max(stderr, up, down), max(above, 3.7 * up), max(below, 3.7 * down)
         notes = ("Few paths, or none, showed the rarer outcome, so the error bar is a rough one.",)
     if undecided:
         # The open paths may end anywhere, and so may those that their own error leaves in doubt.
-        opened = _spread(evidence.deviations(units[:, OPEN]) / weight)[2]
+        opened = _spread(outcomes.deviations(units[:, OPEN]) / weight)[2]
         above += max(high, 0.0) * (undecided + opened)
         below -= min(low, 0.0) * (undecided + opened)
     interval = (max(value - below, lower), min(value + above, upper))
     return Estimate(value, stderr, interval, lower, upper, undecided, notes)
 
 
-def _unseen(evidence: Evidence, bound: float, reach: float) -> float:
+def _unseen(outcomes: Outcomes, bound: float, reach: float) -> float:
     """What one unseen path could add, if too few paths ended away from `bound` to tell; else 0."""
     if not math.isfinite(bound):
         return 0.0
-    given = evidence.gains[:, GIVEN]
-    hits = np.abs(evidence.gains[:, SUM] - bound * given)
+    given = outcomes.gains[:, GIVEN]
+    hits = np.abs(outcomes.gains[:, SUM] - bound * given)
     hits = hits[hits > 1e-12 * abs(bound) * given]
-    count, path = effective_count(hits), evidence.unsure / evidence.size * reach
-    if evidence.steered and len(hits):
+    count, path = effective_count(hits), outcomes.unsure / outcomes.size * reach
+    if outcomes.steered and len(hits):
         # Steering evens out what paths can add, so an unseen one is much like the largest seen.
         return float(min(path, hits.max()) * (count < _FEW_HITS / 2))
     # A proposal that forces a rare outcome yields many light hits, and misses the heavy ones.
@@ -113,8 +132,8 @@ def _unseen(evidence: Evidence, bound: float, reach: float) -> float:
     return path * (count < _FEW_HITS or forced)
 
 
-def _certain_bounds(evidence: Evidence, bounds: tuple[float, float]) -> tuple[float, float]:
-    sure, unsure = evidence.sure, evidence.unsure
+def _certain_bounds(outcomes: Outcomes, bounds: tuple[float, float]) -> tuple[float, float]:
+    sure, unsure = outcomes.sure, outcomes.unsure
     low, high = (float((sure[SUM] + unsure * end) / (sure[GIVEN] + unsure)) for end in bounds)
     return max(low, bounds[0]), min(high, bounds[1])
 
@@ -139,8 +158,8 @@ def _spread(parts: np.ndarray) -> tuple[float, float, float]:
     return widened, stderr * float(t + max(-skew, 0)), stderr * float(t + max(skew, 0))
 
 
-def _infinite(evidence: Evidence, bounds: tuple[float, float]) -> Estimate:
-    raw = evidence.raw
+def _infinite(outcomes: Outcomes, bounds: tuple[float, float]) -> Estimate:
+    raw = outcomes.raw
     note = f"The outcome is never with probability {raw[NEVER] / (raw[GIVEN] + raw[OPEN]):.3g}"
     if raw[GIVEN] - raw[NEVER] > 1e-12 * raw[GIVEN]:
         note += f". Without that, the mean is {raw[SUM] / (raw[GIVEN] - raw[NEVER]):.4g}"
@@ -150,35 +169,35 @@ def _infinite(evidence: Evidence, bounds: tuple[float, float]) -> Estimate:
     return Estimate(math.inf, 0.0, (math.inf, math.inf), math.inf, math.inf, undecided, (note,))
 
 
-def quantile(evidence: Evidence, level: float, bounds: tuple[float, float]) -> Estimate:
+def quantile(outcomes: Outcomes, level: float, bounds: tuple[float, float]) -> Estimate:
     """The least outcome whose cdf reaches `level`, with the cdf's error mapped onto it."""
-    leaves = evidence.leaves
+    leaves = outcomes.leaves
     assert leaves is not None
     order = leaves.value.argsort()
     values = np.concatenate([leaves.value[order], [bounds[1]]])
-    weight = evidence.total[GIVEN] + evidence.total[OPEN]
+    weight = outcomes.total[GIVEN] + outcomes.total[OPEN]
     cdf = leaves.weight[order].cumsum() / weight
-    top = cdf[-1] if len(cdf) and evidence.total[OPEN] == 0 else math.inf
+    top = cdf[-1] if len(cdf) and outcomes.total[OPEN] == 0 else math.inf
 
     def at(levels: np.ndarray | float, cdf: np.ndarray = cdf) -> np.ndarray:
         return values[np.searchsorted(cdf, np.minimum(levels, top) - 1e-12)]
 
-    value, undecided = float(at(level)), float(evidence.total[OPEN] / weight)
-    if evidence.exact:
+    value, undecided = float(at(level)), float(outcomes.total[OPEN] / weight)
+    if outcomes.exact:
         return Estimate(value, 0.0, (value, value), value, value, 0.0)
     sure = (leaves.weight * leaves.certain)[order].cumsum() / (
-        evidence.sure[GIVEN] + evidence.unsure
+        outcomes.sure[GIVEN] + outcomes.unsure
     )
-    unsure = evidence.unsure / (evidence.sure[GIVEN] + evidence.unsure)
+    unsure = outcomes.unsure / (outcomes.sure[GIVEN] + outcomes.unsure)
     lower = float(at(level - unsure, sure)) if level > unsure else bounds[0]
     upper = float(values[np.searchsorted(sure, level - 1e-12)])
     if lower == upper:
         return Estimate(lower, 0.0, (lower, lower), lower, lower, undecided)
-    if not evidence.sampled:
+    if not outcomes.sampled:
         return Estimate(lower, math.nan, (lower, upper), lower, upper, undecided)
 
     sides = [
-        mean(evidence.restricted(side)) for side in (leaves.value <= value, leaves.value < value)
+        mean(outcomes.restricted(side)) for side in (leaves.value <= value, leaves.value < value)
     ]
     side = min(sides, key=lambda side: abs(side.value - level))
     error = side.stderr
@@ -190,3 +209,23 @@ def quantile(evidence: Evidence, level: float, bounds: tuple[float, float]) -> E
     stderr = float(shaken.std()) if finite.all() else math.inf if finite.any() else 0.0
     stderr = max(stderr, _ROUNDING * (abs(value) if 0 < abs(value) < math.inf else 1))
     return Estimate(value, stderr, (max(low, lower), min(high, upper)), lower, upper, undecided)
+
+
+def _unevenness(query: Estimand, outcomes: Outcomes) -> tuple[str, ...]:
+    """A note if the paths' contributions have too heavy a tail to trust the error bar."""
+    gains = np.abs(outcomes.gains[:, SUM])
+    gains = gains[gains > 0]
+    if len(gains) < 100 or gains.max() < _SUSPECT * (gains.sum() + abs(outcomes.sure[SUM])):
+        return ()
+    if gains.max() < 10 * np.median(gains) or (k := pareto_k(gains)) <= _UNRELIABLE:
+        return ()
+    figures = f"effective sample size {effective_count(gains):.0f}, Pareto k {k:.2f}"
+    if query.kind == "mean" and query.bounds[1] == np.inf:
+        return (
+            f"The far tail rules this mean ({figures}), so it may be much larger than the error "
+            "bar says. Ask for median(…), or cap it with min(…).",
+        )
+    return (
+        f"The weights are too uneven to trust the error bar ({figures}). Raise the budget. "
+        "The default engine, on a prepared model, is the least prone to this.",
+    )

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from pptpp.engines.groups import Groups, systematic
-from pptpp.engines.streams import Streams
 from pptpp.engines.task import Task
 from pptpp.errors import Error
+from pptpp.montecarlo import Groups, Streams, systematic
 from pptpp.protocol import Histories, Model, State, per_row
 from pptpp.protocol.likelihood import score, steps_of
 from pptpp.protocol.records import Record
@@ -70,7 +69,7 @@ def plant(task: Task, runs: Tensor, rows: Tensor, streams: Streams, *, drawn: bo
 def particle_filter(
     model: Model, histories: Histories, unit: Tensor, streams: Streams
 ) -> tuple[State, Tensor, Tensor]:
-    """A bootstrap filter on each unit of a single case: its states, weights and log evidence."""
+    """A bootstrap filter on each unit of a single case: its states, weights and log outcomes."""
     unseen = torch.zeros_like(histories.length)
     resolution = model.conventions.resolution
     steps = steps_of(model, Record(histories, unseen > 0, unseen.double(), unseen, resolution))

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from pptpp.engines.evidence import GIVEN, SUM
+from pptpp.estimates.outcomes import GIVEN, SUM
 from pptpp.query import Compiled
 
 # A case is not thinned below this many paths while much is at stake, so that what stays open when

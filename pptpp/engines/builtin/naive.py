@@ -1,6 +1,6 @@
 """Simulate the future and count: the baseline."""
 
-from pptpp.engines.importance import Importance
+from pptpp.engines.builtin.importance import Importance
 
 
 class Naive(Importance):

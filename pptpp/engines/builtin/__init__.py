@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from pptpp.engines.beam import Beam
+from pptpp.engines.builtin.beam import Beam
+from pptpp.engines.builtin.exact import Exact, enumeration_calls
+from pptpp.engines.builtin.hybrid import Hybrid
+from pptpp.engines.builtin.importance import Importance
+from pptpp.engines.builtin.naive import Naive
+from pptpp.engines.builtin.tree import Tree
 from pptpp.engines.engine import Engine
-from pptpp.engines.exact import Exact, enumeration_calls
-from pptpp.engines.hybrid import Hybrid
-from pptpp.engines.importance import Importance
-from pptpp.engines.naive import Naive
-from pptpp.engines.tree import Tree
 from pptpp.errors import Error, quoted, suggestion
 from pptpp.protocol import Sites
 from pptpp.query import Compiled

@@ -8,15 +8,15 @@ import torch
 from torch import Tensor
 
 from pptpp.engines.children import Kept
-from pptpp.engines.groups import Groups
-from pptpp.engines.lookahead import Lookahead, can_look_ahead, look_ahead, node_visits
-from pptpp.engines.moves import Move
-from pptpp.engines.preparing import Prepared
+from pptpp.engines.lookahead.preparing import Prepared
+from pptpp.engines.lookahead.surrogate import MAX_GROUPS, MAX_ORDER, Alphabet, Surrogate
+from pptpp.engines.lookahead.values import Lookahead, can_look_ahead, look_ahead, node_visits
 from pptpp.engines.restricting import Fork
-from pptpp.engines.surrogate import MAX_GROUPS, MAX_ORDER, Alphabet, Surrogate
 from pptpp.engines.task import Task
 from pptpp.engines.tracker import Tracker
+from pptpp.montecarlo import Groups
 from pptpp.protocol import Model
+from pptpp.protocol.transition import Transition
 from pptpp.query import Compiled
 
 # The look-ahead may take this many multiplications for each model call of the budget.
@@ -111,7 +111,7 @@ class Guide:
         if not self.learns:
             self._find_states(case * 0)
 
-    def observe(self, step: int, cases: Groups, moved: Move) -> None:
+    def observe(self, step: int, cases: Groups, moved: Transition) -> None:
         """Learn from a step's calls. Later steps add little, so most of them are skipped."""
         if not self.learns or not (step < 8 or math.log2(step).is_integer()):
             return
@@ -168,7 +168,7 @@ class Guide:
         return torch.stack([s / t for s, t in zip(scores, totals, strict=True)]).sum(0), expected
 
     def advance(self, fork: Fork, kept: Kept) -> Tensor:
-        """Move on to the `kept` children; [rows, queries, 2] is what is expected of each."""
+        """Transition on to the `kept` children; [rows, queries, 2] is what is expected of each."""
         self.code = self.alphabet.push(self.code[kept.row], kept.mark)
         self.state = self.map.successors[self.state[kept.row], self.alphabet.group[kept.mark] + 1]
         own = kept.weight.new_zeros(len(kept.row), len(self.task.queries), 2)

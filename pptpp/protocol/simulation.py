@@ -1,16 +1,18 @@
 """Draw futures straight from a model, one step of a batch at a time."""
 
 import math
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from pptpp.engines.moves import Move, Window, move, realise
-from pptpp.engines.streams import Streams
-from pptpp.engines.worlds import one_world
-from pptpp.protocol import Event, Model, Sites, State, per_row
+from pptpp.montecarlo import Streams
+from pptpp.protocol.model import Model
+from pptpp.protocol.records import Cases, Event
+from pptpp.protocol.sites import Sites, per_row
+from pptpp.protocol.states import State
+from pptpp.protocol.transition import Transition, Window, realise, transition
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,7 @@ class Stride:
     late: Tensor
     time: Tensor
     mark: Tensor
-    move: Move
+    move: Transition
 
 
 def walk(
@@ -39,7 +41,7 @@ def walk(
     step = 0
     while len(path):
         draws = streams.at(step)
-        moved = move(model, sites, state, draws.uniforms("gap", path * 0, path), window)
+        moved = transition(model, sites, state, draws.uniforms("gap", path * 0, path), window)
         goes, mark = realise(moved, draws.uniforms("mark", path * 0, path))
         time = time + moved.gap
         late = goes & (time > until)
@@ -55,11 +57,12 @@ def walk(
                 state = model.update(state, event)
 
 
-def walk_new_cases(model: Model, sites: Sites, rows: int, streams: Streams) -> Generator[Stride]:
-    """`walk` from the start of `rows` new cases, which share one draw of any priors."""
-    with one_world(model):
-        with per_row(rows):
-            state = model.start(model.blank_cases(rows))
-        time = torch.zeros(rows, dtype=torch.float64, device=model.device)
-        window = Window(opening=time == 0 if model.conventions.opens_with_event else None)
-        yield from walk(model, sites, state, time, window, streams)
+def walk_new_cases(
+    model: Model, sites: Sites, cases: Cases, streams: Streams, until: float = math.inf
+) -> Iterator[Stride]:
+    """`walk` from the start of `cases`. The caller holds any priors."""
+    with per_row(len(cases)):
+        state = model.start(cases)
+    time = torch.zeros(len(cases), dtype=torch.float64, device=model.device)
+    window = Window(opening=time == 0 if model.conventions.opens_with_event else None)
+    return walk(model, sites, state, time, window, streams, until)

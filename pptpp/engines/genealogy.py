@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from pptpp.engines.children import Kept
-from pptpp.engines.evidence import Evidence, Leaves
-from pptpp.engines.groups import Groups
+from pptpp.estimates.outcomes import Leaves, Outcomes
+from pptpp.montecarlo import Groups
 
 
 @dataclass
@@ -78,8 +78,8 @@ class Ledger:
             self.unit_step.append(torch.full_like(case[fresh], len(self.pages)))
         self._turn(case, unit, kept.row, kept.chance, page.whole[kept.row] & ~sampled)
 
-    def close(self, sizes: list[float], *, by_path: bool, steered: bool) -> list[list[Evidence]]:
-        """The evidence [case][query]. With `by_path`, each unit is a single path."""
+    def close(self, sizes: list[float], *, by_path: bool, steered: bool) -> list[list[Outcomes]]:
+        """The outcomes [case][query]. With `by_path`, each unit is a single path."""
         case, unit, whole, gain, steer = (
             torch.cat([getattr(page, name) for page in self.pages])
             for name in ("case", "unit", "whole", "gain", "steer")
@@ -105,7 +105,7 @@ class Ledger:
         unsure = self.unsure.tolist() if self.certain else [[1.0] * self.queries] * self.cases
         return [
             [
-                Evidence(
+                Outcomes(
                     total=total[case, query],
                     raw=raw[case, query],
                     units=by_case[case][0][:, query],

@@ -21,7 +21,7 @@ class Leaves:
 
 
 @dataclass(frozen=True)
-class Evidence:
+class Outcomes:
     """`total` estimates the four columns; `raw` is the same without the control variate.
 
     `units` [units, 4] are the sampled parts of `total`. They are independent, and alike within a
@@ -43,13 +43,13 @@ class Evidence:
     steered: bool = False
 
     @staticmethod
-    def settled(given: bool, value: float) -> "Evidence":
+    def settled(given: bool, value: float) -> "Outcomes":
         """For a query that the history has decided."""
         never = given and value == np.inf
         total = np.array([0.0 if never or not given else value, given, never, 0.0])
         leaves = Leaves(*(np.array([part])[: int(given)] for part in (value, 1.0, -1, True)))
         none = np.zeros((0, 4))
-        return Evidence(total, total, none, np.zeros(0, int), none, total, 0.0, 0, leaves)
+        return Outcomes(total, total, none, np.zeros(0, int), none, total, 0.0, 0, leaves)
 
     @property
     def exact(self) -> bool:
@@ -67,8 +67,8 @@ class Evidence:
         scale = np.sqrt(count / np.maximum(count - 1, 1))
         return np.where(count > 1, (values - mean) * scale, values)
 
-    def restricted(self, outcome: np.ndarray) -> "Evidence":
-        """The evidence on the mean of another `outcome`, given for each of the leaves."""
+    def restricted(self, outcome: np.ndarray) -> "Outcomes":
+        """The outcomes on the mean of another `outcome`, given for each of the leaves."""
         assert self.leaves is not None
         leaves, weight = self.leaves, self.leaves.weight * outcome
         by_unit = np.bincount(leaves.unit + 1, weight, len(self.units) + 1)[1:]
@@ -86,7 +86,7 @@ class Evidence:
         )
 
 
-def pool(rounds: Sequence[Evidence], weights: Sequence[float]) -> Evidence:
+def pool(rounds: Sequence[Outcomes], weights: Sequence[float]) -> Outcomes:
     """The weighted mean of independent rounds."""
     surest = min(rounds, key=lambda each: each.unsure)
     if len(rounds) == 1 or surest.exact:
@@ -106,7 +106,7 @@ def pool(rounds: Sequence[Evidence], weights: Sequence[float]) -> Evidence:
     def mean(name: str) -> np.ndarray:
         return np.sum([share * getattr(each, name) for each, share in shared], axis=0)
 
-    return Evidence(
+    return Outcomes(
         total=mean("total"),
         raw=mean("raw"),
         units=np.concatenate([share * each.units for each, share in shared]),

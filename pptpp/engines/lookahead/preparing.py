@@ -1,19 +1,17 @@
-"""`prepare`: distil a surrogate once, for all later answers to steer by."""
+"""Distil a surrogate once, for all later answers to steer by."""
 
 from dataclasses import dataclass, fields
 from itertools import islice
-from typing import TypeVar
 
 import torch
 from torch import Tensor
 
-from pptpp.engines.streams import Streams
-from pptpp.engines.surrogate import MAX_GROUPS, Alphabet, Surrogate
-from pptpp.engines.walking import Stride, walk_new_cases
-from pptpp.errors import Error
-from pptpp.protocol import Model, Sites, probe, running
+from pptpp.engines.lookahead.surrogate import MAX_GROUPS, Alphabet, Surrogate
+from pptpp.montecarlo import Streams
+from pptpp.protocol import Model, Sites
+from pptpp.protocol.priors import one_draw
+from pptpp.protocol.simulation import Stride, walk_new_cases
 
-AnyModel = TypeVar("AnyModel", bound=Model)
 _STEPS = 96
 _QUANTILES = 16
 
@@ -48,23 +46,8 @@ class Prepared:
         return by_digit.float()[surrogate.code % self.alphabet.base]
 
 
-def prepare(model: AnyModel, *, budget: int | None = None, seed: int = 0) -> AnyModel:
-    """Spend `budget` model calls on a surrogate that makes later answers more accurate.
-
-    It is kept in the model, which is returned, and is saved with it. `fit` calls this. The default
-    budget is 1,000,000 calls without time and 100,000 with it, and less for a large vocabulary.
-    """
-    sites = probe(model)
-    if budget is None:
-        budget = min(100_000 if sites.random else 1_000_000, 10**9 // len(model.marks))
-    if not isinstance(budget, int) or budget < 1:
-        raise Error(f"The budget is a number of model calls, from 1 up, not {budget!r}.")
-    with running(model, seed):
-        model.prepared = _distil(model, sites, budget - sites.calls, seed).tensors()
-    return model
-
-
-def _distil(model: Model, sites: Sites, budget: int, seed: int) -> Prepared:
+def distil(model: Model, sites: Sites, budget: int, seed: int) -> Prepared:
+    """A surrogate of `model`, from `budget` calls of simulating new cases."""
     alphabet: Alphabet | None = None
     codes, predictions, gaps = [], [], []
     spent = batch = 0
@@ -72,20 +55,20 @@ def _distil(model: Model, sites: Sites, budget: int, seed: int) -> Prepared:
         rows = max(1, min((budget - spent) // _STEPS, 2048, 2**24 // len(model.marks)))
         streams = Streams.of(seed, [f"batch {batch}"], model.device)
         batch += 1
-        strides = walk_new_cases(model, sites, rows, streams)
-        code = None
-        for stride in islice(strides, _STEPS):
-            alphabet = alphabet or _alphabet(stride)
-            code = alphabet.start(rows) if code is None else code
-            moved = stride.move
-            codes.append(code)
-            predictions.append(alphabet.predictions(moved.marks, moved.end, moved.late))
-            gaps.append(torch.stack([code % alphabet.base, moved.gap], 1)[stride.goes])
-            code = alphabet.push(code, stride.mark)[stride.goes]
-            spent += len(stride.mark)
-            if spent + len(code) > budget:
-                break
-        strides.close()
+        with one_draw(model):
+            strides = walk_new_cases(model, sites, model.blank_cases(rows), streams)
+            code = None
+            for stride in islice(strides, _STEPS):
+                alphabet = alphabet or _alphabet(stride)
+                code = alphabet.start(rows) if code is None else code
+                moved = stride.move
+                codes.append(code)
+                predictions.append(alphabet.predictions(moved.marks, moved.end, moved.late))
+                gaps.append(torch.stack([code % alphabet.base, moved.gap], 1)[stride.goes])
+                code = alphabet.push(code, stride.mark)[stride.goes]
+                spent += len(stride.mark)
+                if spent + len(code) > budget:
+                    break
         if budget - spent < budget // 50:
             break
     assert alphabet is not None

@@ -7,18 +7,18 @@ from itertools import count
 import torch
 from torch import Tensor
 
+from pptpp.engines.budget.schedule import Profile, Schedule, SearchSchedule
 from pptpp.engines.engine import Engine
-from pptpp.engines.estimates import shortfall
-from pptpp.engines.evidence import Evidence, pool
-from pptpp.engines.guide import Guide, Map
-from pptpp.engines.ledger import Ledger
-from pptpp.engines.lookahead import can_look_ahead, predicts_value
+from pptpp.engines.genealogy import Ledger
+from pptpp.engines.initial import plant
+from pptpp.engines.lookahead.surrogate import Alphabet
+from pptpp.engines.lookahead.twisting import Guide, Map
+from pptpp.engines.lookahead.values import can_look_ahead, predicts_value
 from pptpp.engines.loop import Round, shares_first_call
-from pptpp.engines.roots import plant
-from pptpp.engines.schedule import Profile, Schedule, SearchSchedule
-from pptpp.engines.surrogate import Alphabet
-from pptpp.engines.task import Task
+from pptpp.engines.task import Task, estimand
 from pptpp.errors import Error
+from pptpp.estimates.estimators import shortfall
+from pptpp.estimates.outcomes import Outcomes, pool
 
 # A horizon up to this needs no pilot.
 _SHORT = 12
@@ -54,16 +54,16 @@ class Effort:
 
 @dataclass
 class Result:
-    """One case's `evidence` on each query, at the cost of `calls`, with its history's likelihood.
+    """One case's `outcomes` on each query, at the cost of `calls`, with its history's likelihood.
 
     `doubt` holds, for a model with priors, each query's spread over the parameters.
     """
 
-    evidence: list[Evidence]
+    outcomes: list[Outcomes]
     calls: int = 0
     log_evidence: float = 0.0
     doubt: list[float] | None = None
-    rounds: list[tuple[float, list[Evidence]]] = field(default_factory=list)
+    rounds: list[tuple[float, list[Outcomes]]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -181,7 +181,7 @@ class _Rounds:
     def _enter(self, done: Round) -> Tensor:
         """Add a round to the results, and return the further calls that each case could use."""
         sizes = done.schedule.size * (not isinstance(done.schedule, SearchSchedule))
-        evidence = done.ledger.close(
+        outcomes = done.ledger.close(
             sizes.tolist(), by_path=not self.engine._paces, steered=self.guided
         )
         wanted = [0.0] * len(self.results)
@@ -194,9 +194,9 @@ class _Rounds:
             result = self.results[case]
             result.calls, result.log_evidence = self.effort.budget - int(left), log_evidence
             # A steered round's variance falls faster than its size grows.
-            result.rounds.append((size ** (1.3 if self.engine._steers else 1), evidence[case]))
+            result.rounds.append((size ** (1.3 if self.engine._steers else 1), outcomes[case]))
             weights, rounds = zip(*result.rounds, strict=True)
-            result.evidence = [
+            result.outcomes = [
                 known or pool([each[query] for each in rounds], weights)
                 for query, known in enumerate(self.settled[case])
             ]
@@ -205,24 +205,26 @@ class _Rounds:
 
     def _wanted(self, result: Result) -> float:
         effort = self.effort
-        if all(each.exact for each in result.evidence):
+        if all(each.exact for each in result.outcomes):
             return 0.0
         if not effort.precise:
             return effort.budget
-        pairs = zip(self.task.queries, result.evidence, strict=True)
-        short = max(shortfall(query, each, effort.rtol, effort.atol) for query, each in pairs)
+        pairs = zip(self.task.queries, result.outcomes, strict=True)
+        short = max(
+            shortfall(estimand(query), each, effort.rtol, effort.atol) for query, each in pairs
+        )
         if short <= 1:
             return 0.0
         more = min(max(1.2 * min(short, 10) ** 2 - 1, 0.5), 16 if self.engine._steers else 64)
         return max(more * result.calls, _FIRST_TRY)
 
 
-def _settled(task: Task) -> list[list[Evidence | None]]:
-    """[case][query]: the evidence where the history has decided the query already."""
+def _settled(task: Task) -> list[list[Outcomes | None]]:
+    """[case][query]: the outcomes where the history has decided the query already."""
     by_query = []
     for tracker, cursor in zip(task.trackers, task.cursors, strict=True):
         node = cursor.node
         columns = (tracker.decided[node], tracker.given[node], tracker.outcome(cursor))
         cases = zip(*(column.tolist() for column in columns), strict=True)
-        by_query.append([Evidence.settled(*case) if decided else None for decided, *case in cases])
+        by_query.append([Outcomes.settled(*case) if decided else None for decided, *case in cases])
     return [list(case) for case in zip(*by_query, strict=True)]

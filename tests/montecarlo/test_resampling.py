@@ -1,8 +1,7 @@
 import torch
 from scipy import stats
 
-from pptpp.engines.groups import Groups, systematic, threshold
-from pptpp.engines.streams import Streams
+from pptpp.montecarlo import Groups, Streams, systematic, threshold
 
 GROUPS = Groups.of_sizes(torch.tensor([3, 0, 5, 1]))
 SCORE = torch.rand(9, 4, generator=torch.Generator().manual_seed(0), dtype=torch.float64) ** 4

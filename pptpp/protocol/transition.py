@@ -6,8 +6,10 @@ import torch
 from torch import Tensor
 
 from pptpp.errors import Error
-from pptpp.protocol import Gap, Model, Sites, State, emit
-from pptpp.protocol.gaps import FOREVER
+from pptpp.protocol.gaps import FOREVER, Gap
+from pptpp.protocol.model import Model
+from pptpp.protocol.sites import Sites, emit
+from pptpp.protocol.states import State
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ class Window:
 
 
 @dataclass(frozen=True)
-class Move:
+class Transition:
     """Each row's chances, given its silence, of an `end`, a `late` event and one that `goes` on.
 
     For the last: its `gap` (0 for a tie), the gap as the model has `seen` it, and the chances of
@@ -39,15 +41,17 @@ class Move:
     marks: Tensor
     log_evidence: Tensor | None = None
 
-    def take(self, rows: Tensor) -> "Move":
+    def take(self, rows: Tensor) -> "Transition":
         parts = (self.end, self.late, self.goes, self.gap, self.seen, self.marks)
-        return Move(*(part[rows] for part in parts))
+        return Transition(*(part[rows] for part in parts))
 
 
-def move(model: Model, sites: Sites, state: State, uniform: Tensor, window: Window) -> Move:
+def transition(
+    model: Model, sites: Sites, state: State, uniform: Tensor, window: Window
+) -> Transition:
     """Emit from `state`, drawing gaps from `uniform`, which has one number a row."""
     conventions, zero = model.conventions, torch.zeros_like(uniform)
-    timed: list[Move] = []
+    timed: list[Transition] = []
 
     def ending(end: Tensor | None) -> Tensor:
         end = zero if end is None else end
@@ -68,10 +72,12 @@ def move(model: Model, sites: Sites, state: State, uniform: Tensor, window: Wind
     if timed:
         return replace(timed[0], marks=emission.marks)
     end, one = ending(emission.end), zero + 1
-    return Move(end, zero, 1 - end, one, one.to(sites.gap_dtype), emission.marks)
+    return Transition(end, zero, 1 - end, one, one.to(sites.gap_dtype), emission.marks)
 
 
-def _draw_gap(end: Tensor, gaps: Gap, uniform: Tensor, window: Window, resolution: float) -> Move:
+def _draw_gap(
+    end: Tensor, gaps: Gap, uniform: Tensor, window: Window, resolution: float
+) -> Transition:
     low, high, running, log_evidence = window.silence, window.limit, 1 - end, None
     log_low = late = torch.zeros_like(end)
     if low is not None:
@@ -103,10 +109,10 @@ def _draw_gap(end: Tensor, gaps: Gap, uniform: Tensor, window: Window, resolutio
         end, late, goes = (part.masked_fill(impossible, 0) for part in (end, late, goes))
         unused = unused | impossible
     gap = (gap + 0 * goes).masked_fill(unused, 1)  # the product passes a NaN on, to be reported
-    return Move(end, late, goes, gap, gap, end, log_evidence)
+    return Transition(end, late, goes, gap, gap, end, log_evidence)
 
 
-def realise(moved: Move, uniform: Tensor) -> tuple[Tensor, Tensor]:
+def realise(moved: Transition, uniform: Tensor) -> tuple[Tensor, Tensor]:
     """Draw what happens from one `uniform` a row: whether an event comes, and its mark."""
     goes = uniform < moved.goes
     total = moved.marks.cumsum(1)

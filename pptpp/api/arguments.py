@@ -1,0 +1,60 @@
+"""The checks of arguments that several verbs take. Code behind the verbs trusts its input."""
+
+import math
+import os
+import secrets
+from collections.abc import Mapping
+from numbers import Integral, Real
+from typing import Any
+
+from pptpp.errors import Error
+from pptpp.protocol import Model, Sites, probe
+from pptpp.query import read_queries
+
+
+def sites_of(model: Model) -> Sites:
+    """`probe`, for a user's argument."""
+    if not isinstance(model, Model):
+        raise Error(
+            f"A model is needed here, not a {type(model).__name__}. Get one from pptpp.fit or "
+            "pptpp.load, or make an instance of your own subclass of pptpp.Model."
+        )
+    return probe(model)
+
+
+def check_seed(seed: int | None) -> int:
+    """`seed`, or a fresh one that leaves every random generator alone."""
+    if seed is None:
+        return secrets.randbits(62)
+    if not isinstance(seed, Integral):
+        raise Error(f"The seed is a whole number, not {seed!r}.")
+    return int(seed) % 2**63
+
+
+def named_queries(query: Any) -> Mapping[str, Any] | None:
+    """The queries of a file or a dict; None for a single query."""
+    is_file = isinstance(query, str) and query.lower().endswith(".pq") and "#" not in query
+    if is_file or isinstance(query, os.PathLike):
+        return read_queries(query)
+    if isinstance(query, Mapping) and not query:
+        raise Error("The dict of queries is empty.")
+    return query if isinstance(query, Mapping) else None
+
+
+def check_count(count: Any, what: str) -> int:
+    """`count` as an int, if it is a whole number from 1 up; 1e5 is one."""
+    if not (isinstance(count, Real) and 1 <= float(count) < 2**53 and count % 1 == 0):
+        raise Error(f"{what} is a whole number from 1 up, not {count!r}.")
+    return int(float(count))
+
+
+def check_budget(budget: Any) -> int:
+    """A number of model calls."""
+    return check_count(budget, "The budget, in model calls,")
+
+
+def check_tolerance(tolerance: Any, name: str) -> float | None:
+    """A positive number, or None."""
+    if tolerance is None or (isinstance(tolerance, Real) and 0 < float(tolerance) < math.inf):
+        return None if tolerance is None else float(tolerance)
+    raise Error(f"{name} is a positive number, such as 0.01, not {tolerance!r}.")

@@ -1,0 +1,1 @@
+"""`rounds` splits a budget into rounds, and `schedule` a round into steps."""

@@ -1,0 +1,24 @@
+"""Monte Carlo parts that know nothing of models or queries: uniforms, resampling and weights.
+
+>>> import torch
+>>> groups, copies = Groups.of_sizes(torch.tensor([3])), torch.tensor([[2.0], [0.0], [1.0]])
+>>> systematic(groups, copies, offset=torch.tensor([0.5]))[0]
+tensor([0, 0, 2])
+"""
+
+from pptpp.montecarlo.groups import GOLDEN, SILVER, Groups
+from pptpp.montecarlo.resampling import locate, systematic, threshold
+from pptpp.montecarlo.streams import Streams
+from pptpp.montecarlo.weights import effective_count, pareto_k
+
+__all__ = [
+    "GOLDEN",
+    "SILVER",
+    "Groups",
+    "Streams",
+    "effective_count",
+    "locate",
+    "pareto_k",
+    "systematic",
+    "threshold",
+]
