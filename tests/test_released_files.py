@@ -13,12 +13,14 @@ import pytest
 
 import pptpp
 from pptpp import learning
+from pptpp.learning.tensor_files import read_tensors
 from pptpp.models import MODELS
 from pptpp.query import read_queries
 from tests.learning.samples import tickets
 
 RELEASED = Path(__file__).with_name("released")
 SAVED = sorted(RELEASED.glob("*/*.pptpp"))
+FOLDERS = sorted({path.parent for path in SAVED})
 QUERY = "X[2] = close"
 QUERIES = """\
 let touch = {reply, escalate}  # a comment
@@ -48,8 +50,8 @@ def observed(folder):
     return {name: int(pptpp.observe(log_of(folder), each).sum()) for name, each in queries.items()}
 
 
-def resume(folder, checkpoint):
-    return learning.fit(log_of(folder), options=SMALL, epochs=3, checkpoint=checkpoint)
+def resume(folder, checkpoint, epochs):
+    return learning.fit(log_of(folder), options=SMALL, epochs=epochs, checkpoint=checkpoint)
 
 
 def expected(folder):
@@ -68,12 +70,23 @@ def test_every_built_in_model_is_kept():
     assert {path.stem for path in SAVED} == set(MODELS)
 
 
-@pytest.mark.parametrize("folder", sorted({path.parent for path in SAVED}), ids=lambda f: f.name)
-def test_queries_and_checkpoints_mean_the_same(folder, tmp_path):
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+def test_queries_mean_the_same(folder):
     assert observed(folder) == expected(folder)["queries.pq"]
-    model = resume(folder, shutil.copy(folder / "checkpoint", tmp_path))
-    then = expected(folder)["checkpoint"]
-    assert likelihoods(model, log_of(folder)) == pytest.approx(then, rel=1e-4)
+
+
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+def test_a_fit_goes_on_from_a_checkpoints_weights_and_never_just_returns_them(folder, tmp_path):
+    path = shutil.copy(folder / "checkpoint", tmp_path)
+    stored = read_tensors(path, "checkpoint")[0]
+    with pytest.warns(UserWarning, match="goes on from its weights"):
+        model = resume(folder, path, epochs=1)
+    moved = [
+        (weight - stored[f"now/{name}"]).abs().max() for name, weight in model.named_parameters()
+    ]
+    # One step of Adam moves a weight by about the learning rate, and the checkpoint took three.
+    assert 0 < max(moved) < 1.5 * model.fit_options["learning_rate"]
+    assert [epochs for epochs, _ in resume(folder, path, epochs=2).learning_curve] == [1, 2]
 
 
 def write(folder):
@@ -87,7 +100,7 @@ def write(folder):
         answer = pptpp.ask(model, QUERY, budget=20_000, seed=0)
         found[f"{kind}.pptpp"] = {"nll": likelihoods(model, log), "value": answer.value}
         found[f"{kind}.pptpp"]["stderr"] = answer.stderr
-    found["checkpoint"] = likelihoods(resume(folder, folder / "checkpoint"), log)
+    resume(folder, folder / "checkpoint", epochs=3)
     (folder / "expected.json").write_text(json.dumps(found, indent=1) + "\n")
 
 

@@ -38,7 +38,8 @@ def fit(
         progress: whether to show progress; by default only on a terminal or in a notebook.
         settings: `epochs` and `time_limit` (seconds) stop training early. `learning_rate`,
             `weight_decay`, `batch_events`, `patience` (rounds without a gain) and `window` (a
-            long case is cut into pieces of this many events) default to what suits the model.
+            long case is cut into pieces of this many events, which grow while that changes the
+            likelihood, up to `widest_window`) default to what suits the model.
             A model with priors gets a posterior of `draws` (1,000) draws by the `method` "svi" or
             "nuts", whose four chains each start with `warmup` (200) steps.
 

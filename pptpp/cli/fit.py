@@ -38,6 +38,7 @@ def run(args: argparse.Namespace) -> None:
     from pptpp.api.save import save
     from pptpp.learning.processes import leads
     from pptpp.learning.tensor_files import CHECKPOINT, MODEL
+    from pptpp.protocol.description import OUTCOMES
 
     check_outputs(args, output=MODEL, checkpoint=CHECKPOINT)
     kind = import_class(args.model) if ":" in (args.model or "") else args.model
@@ -54,7 +55,9 @@ def run(args: argparse.Namespace) -> None:
     model.conventions = replace(model.conventions, reading=reading)
     save(model, args.output, force=args.force)
     if leads():
+        outcome = f"; {OUTCOMES[model.stopped]}" if model.stopped else ""
         print(
             f"Fitted {type(model).__name__} to {len(log):,} case{'s' * (len(log) != 1)}, "
-            f"{len(log.mark):,} events and {len(log.marks):,} marks. Saved as {args.output}."
+            f"{len(log.mark):,} events and {len(log.marks):,} marks{outcome}. "
+            f"Saved as {args.output}."
         )

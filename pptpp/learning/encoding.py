@@ -31,6 +31,11 @@ class Encoded:
     resolution: float
     latent: bool
 
+    @property
+    def lengths(self) -> np.ndarray:
+        """The number of events of each case."""
+        return np.diff(self.offsets.cpu().numpy())
+
     def pad(self, pieces: Pieces) -> Record:
         """The batch that holds one piece a row."""
         rows = np.stack([pieces.case, pieces.begin, pieces.first, pieces.stop])

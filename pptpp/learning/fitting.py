@@ -16,11 +16,11 @@ from pptpp.events.watching import reopening
 from pptpp.learning import processes
 from pptpp.learning.conventions import conventions_of
 from pptpp.learning.encoding import Encoded, encode_scored, unit_factor
-from pptpp.learning.pieces import Pieces, hold_out
+from pptpp.learning.maximum_likelihood import fit_weights
+from pptpp.learning.pieces import Pieces
 from pptpp.learning.posterior import fit_posterior
 from pptpp.learning.settings import settings_for
 from pptpp.learning.tensor_files import CHECKPOINT
-from pptpp.learning.training import Training
 from pptpp.models.registry import DEFAULT, build
 from pptpp.protocol import Model, Sites, isolated, probe, running
 from pptpp.writing import FilePath, check_output
@@ -62,10 +62,7 @@ def fit(
             settings["validation"] = None if isinstance(validation, Log) else validation
             held_out = validation if isinstance(validation, Log) else None
             with running(model, int(seed)):
-                if sites.priors:
-                    _posterior(model, log, sites, settings, (validation, checkpoint), progress)
-                elif training := _training(model, log, held_out, sites, settings, int(seed)):
-                    training.run(checkpoint, progress)
+                _learn(model, log, held_out, sites, settings, int(seed), checkpoint, progress)
         except Error:
             model.conventions, model.unit = before
             raise
@@ -106,49 +103,43 @@ def _adapt(model: Model, log: Log, device: torch.device) -> Sites:
     return sites
 
 
-def _posterior(
+def _learn(
     model: Model,
     log: Log,
+    held_out: Log | None,
     sites: Sites,
     given: dict[str, Any],
-    unused: tuple[Any, ...],
+    seed: int,
+    checkpoint: FilePath | None,
     progress: bool | None,
 ) -> None:
-    if any(unused):
+    """Find the posterior of a model with priors, and the best weights of any other."""
+    if sites.priors and any((held_out, given["validation"], checkpoint)):
         raise Error("A model with priors is fitted on all cases, without validation or checkpoint.")
-    data = encode_scored(model, log, sites)
-    _check_parameters(model, data)
-    fit_posterior(model, data, given, sys.stderr.isatty() if progress is None else progress)
-
-
-def _training(
-    model: Model, log: Log, held_out: Log | None, sites: Sites, given: dict[str, Any], seed: int
-) -> Training | None:
-    """None if the model has nothing to learn."""
-    if str(given.pop("method", None) or "svi").casefold() != "svi":
+    if not sites.priors and str(given.pop("method", None) or "svi").casefold() != "svi":
         raise Error(
             f"method= is for a model with a PyroSample, and {type(model).__name__} has none."
         )
-    settings = settings_for(model, len(log.mark), given)
-    data = checked = encode_scored(model, log, sites)
-    if held_out is None:
-        pieces, others = hold_out(log.lengths, settings.validation, np.random.default_rng(seed))
-    else:
-        pieces, others = Pieces.whole(log.lengths), Pieces.whole(held_out.lengths)
-        checked = encode_scored(model, held_out, sites)
+    data = encode_scored(model, log, sites)
     _check_parameters(model, data)
-    if not any(weight.requires_grad for weight in model.parameters()):
-        return None
     processes.join(model.device)
-    validation = (checked, others.cut(settings.window)) if others else None
-    return Training(model, (data, pieces.cut(settings.window)), validation, settings, seed)
+    if sites.priors:
+        fit_posterior(model, data, given, sys.stderr.isatty() if progress is None else progress)
+    else:
+        checked = None if held_out is None else encode_scored(model, held_out, sites)
+        settings = settings_for(model, len(log.mark), given)
+        fit_weights(model, data, checked, settings, seed, checkpoint, progress)
 
 
 def _check_parameters(model: Model, data: Encoded) -> None:
     """Refuse a parameter that lives in Pyro's global store alone: it would be lost after `fit`."""
-    model(data.pad(Pieces.whole(np.minimum(np.diff(data.offsets.cpu()), 2)).take(slice(8))))
+    few = data.pad(Pieces.whole(np.minimum(data.lengths, 2)).take(slice(8)))
+    # With `module_local_params`, Pyro would keep it in the model's own store, and raise first.
+    with pyro.settings.context(module_local_params=False), pyro.get_param_store().scope():
+        pyro.poutine.trace(model).get_trace(few)
+        stored = dict(pyro.get_param_store().named_parameters())
     own = {id(weight) for weight in model.parameters()}
-    for name, weight in pyro.get_param_store().named_parameters():
+    for name, weight in stored.items():
         if id(weight) not in own:
             raise Error(
                 f'{type(model).__name__} calls pyro.param("{name}"), which would not be kept with '

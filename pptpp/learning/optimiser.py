@@ -1,37 +1,53 @@
-"""The optimiser that SVI drives."""
+"""AdamW with clipped gradients and a moving average of the weights."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import torch
-from pyro.optim import PyroOptim
 from torch import Tensor, nn
+from torch.optim.swa_utils import AveragedModel
 
 from pptpp.learning import processes
 from pptpp.learning.tensor_files import group, grouped
 
 LARGEST_GRADIENT = 5.0
 
+# Some weights and their learning rate.
+Group = tuple[list[nn.Parameter], float]
 
-class AveragedAdam(PyroOptim):
-    """One AdamW for all `weights`, with a moving average of them over the last tenth of the steps.
+
+def trainable(module: nn.Module) -> list[nn.Parameter]:
+    """The weights of `module` that are not frozen."""
+    return [weight for weight in module.parameters() if weight.requires_grad]
+
+
+class AveragedAdam:
+    """One AdamW for all weights, in all processes. Only matrices `decay`.
 
     Pyro's own optimisers keep one torch optimiser a tensor, which takes longer than a small
     network's gradient. The average takes out the noise of single batches.
     """
 
-    def __init__(self, weights: Sequence[nn.Parameter], rate: float, decay: float) -> None:
-        self.weights, self.steps = list(weights), 0
-        self.average = [weight.detach().clone() for weight in weights]
-        groups = [
-            {"params": [each for each in weights if each.dim() > 1], "weight_decay": decay},
-            {"params": [each for each in weights if each.dim() <= 1], "weight_decay": 0.0},
+    def __init__(self, groups: Sequence[Group], decay: float) -> None:
+        self.weights = [weight for weights, _ in groups for weight in weights]
+        processes.copy_first(self.weights)
+        parts = [
+            {
+                "params": [weight for weight in weights if (weight.dim() > 1) == matrix],
+                "weight_decay": decay * matrix,
+                "initial_lr": rate,
+            }
+            for weights, rate in groups
+            for matrix in (True, False)
         ]
-        self.adam = torch.optim.AdamW(groups, rate, betas=(0.9, 0.99), fused=True)
+        self.adam = torch.optim.AdamW(parts, betas=(0.9, 0.99), fused=True)
+        # The weights alone are copied: a user's model may hold things that cannot be.
+        self.current = nn.ParameterList(self.weights)
+        self.average = AveragedModel(self.current, multi_avg_fn=_last_tenth)
 
-    @torch.no_grad()
-    def __call__(self, params: Any, *args: Any, **kwargs: Any) -> None:
+    def step(self) -> None:
+        """Follow the gradients, and clear them."""
         for weight in self.weights:
             if weight.grad is None:
                 weight.grad = torch.zeros_like(weight)
@@ -39,39 +55,36 @@ class AveragedAdam(PyroOptim):
         nn.utils.clip_grad_norm_(self.weights, LARGEST_GRADIENT, foreach=True)
         self.adam.step()
         self.adam.zero_grad()
-        self.steps += 1
-        torch._foreach_lerp_(self.average, list(self.weights), max(9 / (9 + self.steps), 0.002))
+        self.average.update_parameters(self.current)
 
-    def set_rate(self, rate: float) -> None:
-        """Change the learning rate."""
+    def slow_down(self, factor: float) -> None:
+        """Set each learning rate to its first one divided by `factor`."""
         for each in self.adam.param_groups:
-            each["lr"] = rate
+            each["lr"] = each["initial_lr"] / factor
 
     @contextmanager
     def averaged(self) -> Iterator[None]:
         """Put the average in place of the weights for a while."""
-        current = [weight.detach().clone() for weight in self.weights]
-        self._assign(self.average)
+        now = {at: value.clone() for at, value in self.current.state_dict().items()}
+        self.current.load_state_dict(self.average.module.state_dict())
         try:
             yield
         finally:
-            self._assign(current)
-
-    @torch.no_grad()
-    def _assign(self, values: Sequence[Tensor]) -> None:
-        for weight, value in zip(self.weights, values, strict=True):
-            weight.copy_(value)
+            self.current.load_state_dict(now)
 
     def tensors(self) -> dict[str, Tensor]:
-        """All that `restore` needs."""
+        """`average/N` for weight N, and Adam's own `N/exp_avg`, …, which count matrices first."""
         moments = {str(at): state for at, state in self.adam.state_dict()["state"].items()}
-        average = {str(at): value for at, value in enumerate(self.average)}
-        return grouped(average=average, **moments)
+        return grouped(average=self.average.module.state_dict(), **moments)
 
     def restore(self, tensors: dict[str, Tensor], steps: int) -> None:
-        """Go on from `tensors`, after `steps` steps."""
+        """Go on from `tensors`, with their average counting for `steps` steps."""
         state = {at: group(tensors, str(at)) for at in range(len(self.weights))}
         self.adam.load_state_dict(self.adam.state_dict() | {"state": state})
-        for at, value in enumerate(self.average):
-            value.copy_(tensors[f"average/{at}"])
-        self.steps = steps
+        self.average.module.load_state_dict(group(tensors, "average"))
+        self.average.n_averaged.fill_(steps)
+
+
+def _last_tenth(average: Any, weights: Any, steps: Tensor | int) -> None:
+    """An average over about the last tenth of the steps, and over no more than 500."""
+    torch._foreach_lerp_(average, weights, max(9 / (10 + int(steps)), 1 / 500))

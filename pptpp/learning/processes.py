@@ -23,9 +23,14 @@ def find_device(name: str | torch.device) -> torch.device:
     return device
 
 
+def _joined() -> bool:
+    # A torch that was built without `distributed` has this one function of it.
+    return distributed.is_available() and distributed.is_initialized()
+
+
 def join(device: torch.device) -> None:
     """Join the other processes, if torchrun started this one."""
-    if distributed.is_torchelastic_launched() and not distributed.is_initialized():
+    if distributed.is_available() and distributed.is_torchelastic_launched() and not _joined():
         if device.type == "cuda":
             torch.cuda.set_device(device)
         distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
@@ -34,7 +39,7 @@ def join(device: torch.device) -> None:
 
 def share() -> slice:
     """This process's share of a list."""
-    if not distributed.is_initialized():
+    if not _joined():
         return slice(0, None, 1)
     return slice(distributed.get_rank(), None, distributed.get_world_size())
 
@@ -46,15 +51,22 @@ def leads() -> bool:
 
 def add_up(tensors: Sequence[Tensor]) -> None:
     """Replace each tensor by its sum over the processes."""
-    if distributed.is_initialized():
+    if _joined():
         flat = torch.cat([tensor.flatten() for tensor in tensors])
         distributed.all_reduce(flat)
         for tensor, total in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
             tensor.copy_(total.view_as(tensor))
 
 
+def added(numbers: Sequence[float], device: torch.device) -> list[float]:
+    """The sum of each number over the processes."""
+    values = torch.tensor(numbers, dtype=torch.float64, device=device)
+    add_up([values])
+    return values.tolist()
+
+
 def copy_first(tensors: Sequence[Tensor]) -> None:
     """Replace each tensor by the leading process's."""
-    if distributed.is_initialized():
+    if _joined():
         for tensor in tensors:
             distributed.broadcast(tensor.detach(), 0)

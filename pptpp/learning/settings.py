@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -23,6 +23,7 @@ class Settings:
     weight_decay: float = 0.0
     patience: int = 5
     window: int = 512
+    widest_window: float = math.inf
     epochs: float = math.inf
     time_limit: float = math.inf
 
@@ -37,7 +38,7 @@ def settings_for(model: Model, events: int, given: Mapping[str, Any]) -> Setting
         **model.fit_options,
         **{name: value for name, value in given.items() if value is not None},
     }
-    kinds = {each.name: each.type for each in fields(Settings)}
+    kinds: dict[str, Any] = {each.name: each.type for each in fields(Settings)}
     for name, value in chosen.items():
         if name not in kinds:
             raise Error(
@@ -45,7 +46,8 @@ def settings_for(model: Model, events: int, given: Mapping[str, Any]) -> Setting
                 "A model's own options, such as its width, go in options={...}."
             )
         _check(name, value, whole=kinds[name] is int)
-    return Settings(**chosen)
+    settings = Settings(**{name: kinds[name](value) for name, value in chosen.items()})
+    return replace(settings, window=math.ceil(min(settings.window, settings.widest_window)))
 
 
 def _check(name: str, value: Any, whole: bool) -> None:

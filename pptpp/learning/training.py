@@ -1,223 +1,202 @@
-"""The training loop: rounds of SVI steps, each followed by a check on held-out cases."""
+"""The training loop: rounds of gradient steps, each followed by a check of the averaged weights."""
 
-import hashlib
 import itertools
 import math
 import time
-import warnings
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field, replace
-from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 import torch
-from pyro.infer import SVI, Trace_ELBO
-from torch import Tensor
+from torch import Tensor, nn
 from tqdm import tqdm
 
 from pptpp.display.progress import progress_bar
-from pptpp.errors import Error
 from pptpp.learning import processes
-from pptpp.learning.encoding import Encoded
-from pptpp.learning.optimiser import AveragedAdam
+from pptpp.learning.checkpoints import Checkpoint, Progress
+from pptpp.learning.optimiser import AveragedAdam, Group
 from pptpp.learning.pieces import Pieces
-from pptpp.learning.scoring import check_finite, scored_batches
-from pptpp.learning.settings import SMALL, Settings
-from pptpp.learning.tensor_files import group, grouped, read_tensors, write_tensors
-from pptpp.protocol import Model
-from pptpp.writing import FilePath
+from pptpp.learning.settings import Settings
 
-# A round is an epoch, but of no fewer and no more steps than these.
-ROUND = (20, 300)
+# Without `epochs`, training gives up after this many rounds, or this many epochs if that is more.
 MOST_ROUNDS = 500
-# A loss this many nats an event above the untrained model's has diverged.
+# A loss this many nats an event above the first one has diverged.
 WILD = 20.0
-# Where cases end, a case's length tells its outcome. Batches of one length then pull hard in
-# opposite ways, which clipping turns into a bias, so cases up to this long are mixed.
-MIXED = 64
-
-Part = tuple[Encoded, Pieces]
 
 
-@dataclass
-class _Progress:
-    """All that a checkpoint holds besides tensors. `stale` counts rounds without a gain."""
+class Objective(Protocol):
+    """What `Training` minimises. Losses are in nats an event, summed over the processes."""
 
-    steps: int = 0
-    stale: int = 0
-    halvings: int = 0
-    curve: list[tuple[float, float]] = field(default_factory=list)
+    # The weights that are learnt, with their rates.
+    groups: list[Group]
+    # A fall of the loss by less than this does not count.
+    gain: float
+    # A long case is cut into pieces of about this many events.
+    window: int
 
     @property
-    def best(self) -> float:
-        return min(loss for _, loss in self.curve)
+    def learnt(self) -> nn.Module:
+        """The module that holds all the weights."""
+
+    def batches(self, random: np.random.Generator | None = None) -> list[Pieces]:
+        """The batches of one epoch."""
+
+    def round(self, epoch: int) -> int:
+        """The number of steps between checks, if an epoch has `epoch` steps."""
+
+    def loss(self, batch: Pieces, epoch: int) -> Tensor:
+        """This process's part of an unbiased estimate of the loss, from one of `epoch` batches."""
+
+    def check(self) -> float | None:
+        """The loss by which the best weights are chosen. With None, the latest are the best."""
+
+    def widen(self) -> bool:
+        """Widen the window if it spoils the loss, and say whether it did."""
 
 
 class Training:
-    """Fits `model` to `training`, and leaves in it the weights that did best on `validation`."""
+    """Minimises `objective`, and leaves in it the averaged weights that did best."""
 
-    def __init__(
-        self, model: Model, training: Part, validation: Part | None, settings: Settings, seed: int
-    ) -> None:
-        self.model, self.settings, self.seed = model, settings, seed
-        (self.data, self.pieces), self.checked = training, validation or training
-        self.epoch = len(self.pieces.batches(settings.batch_events))
-        weights = [weight for weight in model.parameters() if weight.requires_grad]
-        # Gains smaller than this do not count. Only a small model is worth running to its optimum.
-        self.gain = 1e-6 if sum(weight.numel() for weight in weights) < SMALL else 3e-4
-        processes.copy_first(weights)
-        self.optimiser = AveragedAdam(weights, settings.learning_rate, settings.weight_decay)
-        self.svi = SVI(model, lambda *args, **kwargs: None, self.optimiser, Trace_ELBO())
-        self.progress = _Progress()
-        self.best = self._weights()
+    def __init__(self, objective: Objective, settings: Settings, seed: int) -> None:
+        self.objective, self.settings, self.seed = objective, settings, seed
+        self.optimiser = AveragedAdam(objective.groups, settings.weight_decay)
+        self.device = self.optimiser.weights[0].device
+        self.progress = Progress(objective.window)
+        self.best = self._state()
 
-    def run(self, checkpoint: FilePath | None, shown: bool | None) -> None:
-        """Train until the loss stops falling or a limit is met."""
+    def run(self, shown: bool | None, checkpoint: Checkpoint | None = None) -> str:
+        """Train, and say why that stopped: "converged", "epochs", "time_limit" or "diverged"."""
         deadline = time.monotonic() + self.settings.time_limit
-        if checkpoint is not None and Path(checkpoint).expanduser().exists():
-            self._resume(checkpoint)
-        else:
-            self._check_possible(*self.checked)
-            self.progress.curve.append((0.0, self._loss()))
         shape = "Fitting: {n:.0f} epochs, {elapsed}{postfix}"
         try:
-            with progress_bar(shown if processes.leads() else False, bar_format=shape) as bar:
-                self._rounds(bar, deadline, checkpoint)
+            # Each process seeds its steps in its own way, and all go on alike afterwards.
+            with torch.random.fork_rng(devices=[self.device] * (self.device.type == "cuda")):
+                if checkpoint is not None and checkpoint.exists():
+                    self._resume(checkpoint)
+                elif (loss := self._check()) is not None:
+                    self.progress.record(0.0, loss)
+                with progress_bar(shown if processes.leads() else False, bar_format=shape) as bar:
+                    stopped = self._rounds(bar, deadline, checkpoint)
+                    bar.set_postfix_str(f"loss {self.progress.best:.4f} an event, {stopped}")
+                    return stopped
         finally:
-            self.model.load_state_dict(self.best)
-            self.model.learning_curve = self.progress.curve
+            self.objective.learnt.load_state_dict(self.best)
 
-    def _rounds(self, bar: tqdm, deadline: float, checkpoint: FilePath | None) -> None:
-        progress, settings = self.progress, self.settings
-        batches, length = self._batches(), min(max(self.epoch, ROUND[0]), ROUND[1])
-        most, late = settings.epochs * self.epoch, False
-        while progress.stale < settings.patience and progress.steps < most and not late:
-            if math.isinf(most) and progress.steps >= MOST_ROUNDS * max(length, self.epoch):
-                warnings.warn(
-                    "The fit was still improving when it stopped. Set epochs=.", stacklevel=2
-                )
-                return
-            self.optimiser.set_rate(settings.learning_rate / 2**progress.halvings)
-            self._seed()
-            for batch in itertools.islice(batches, math.ceil(min(length, most - progress.steps))):
-                loss, late = self._step(batch, deadline)
+    def _rounds(self, bar: tqdm, deadline: float, checkpoint: Checkpoint | None) -> str:
+        progress, settings, late = self.progress, self.settings, False
+        epoch, batches = self._batches()
+        while progress.stale < settings.patience:
+            length = self.objective.round(epoch)
+            most = settings.epochs
+            if math.isinf(most):
+                most = MOST_ROUNDS * max(length / epoch, 1)
+            left = math.ceil((most - progress.epochs) * epoch - 1e-6)
+            if late or left <= 0:
+                return "time_limit" if late else "epochs"
+            self.optimiser.slow_down(2**progress.halvings)
+            self._seed(progress.steps + 1)
+            losses = []
+            for batch in itertools.islice(batches, min(length, left)):
+                loss, late = self._step(batch, epoch, deadline)
                 if not math.isfinite(loss):
-                    self._diverged(loss, batch)
-                    return
-                progress.steps += 1
-                bar.update(progress.steps / self.epoch - bar.n)
+                    return "diverged"
+                losses.append(loss)
+                bar.update(progress.epochs + len(losses) / epoch - bar.n)
                 if late:
                     break
-            if not self._review():
-                return
-            bar.set_postfix_str(f"best loss {progress.best:.4f} an event")
+            progress.steps += len(losses)
+            if not self._review(progress.epochs + len(losses) / epoch, float(np.mean(losses))):
+                return "diverged"
+            # What the window costs shows once the easy gains are made.
+            if progress.stale == 1 and self._widen():
+                epoch, batches = self._batches()
+            bar.set_postfix_str(f"loss {progress.best:.4f} an event")
             if checkpoint is not None and processes.leads():
-                self._save(checkpoint)
+                checkpoint.write(progress, self._state(), self.best, self.optimiser.tensors())
+        return "converged"
 
-    def _batches(self) -> Iterator[Pieces]:
-        """The batches from the current step on; they depend on the seed and the step alone."""
-        events, alike = self.settings.batch_events, MIXED * self.model.conventions.endings
-        endless = itertools.chain.from_iterable(
-            self.pieces.batches(events, np.random.default_rng([self.seed, at]), alike)
-            for at in itertools.count()
+    def _batches(self) -> tuple[int, Iterator[Pieces]]:
+        """The steps of an epoch, and the batches from now on, which the seed and step settle."""
+        epoch = len(self.objective.batches())
+        done, within = divmod(self.progress.steps, epoch)
+        epochs = (
+            self.objective.batches(np.random.default_rng([self.seed, at]))
+            for at in itertools.count(done)
         )
-        return itertools.islice(endless, self.progress.steps, None)
+        return epoch, itertools.islice(itertools.chain.from_iterable(epochs), within, None)
 
-    def _seed(self) -> None:
-        key = [self.seed, self.progress.steps, processes.share().start]
-        seed, device = int(np.random.default_rng(key).integers(2**62)), self.model.device
+    def _seed(self, key: int) -> None:
+        seed = int(np.random.default_rng([self.seed, key, processes.share().start]).integers(2**62))
         torch.default_generator.manual_seed(seed)
-        if device.type == "cuda":
-            torch.cuda.default_generators[device.index].manual_seed(seed)
+        if self.device.type == "cuda":
+            torch.cuda.default_generators[self.device.index].manual_seed(seed)
 
-    def _step(self, batch: Pieces, deadline: float) -> tuple[float, bool]:
+    def _step(self, batch: Pieces, epoch: int, deadline: float) -> tuple[float, bool]:
         """The batch's loss, and whether time is up."""
-        self.model.train()
-        # One weight for every batch, so that every event counts the same.
-        weight = self.epoch / float((self.pieces.scored + 1).sum())
-        record = self.data.pad(batch.take(processes.share()))
-        with torch.enable_grad(), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Encountered NaN")
-            loss = self.svi.step(record, weight=weight, unrolled=True)
-        loss, late = self._added(loss, time.monotonic() > deadline)
-        return loss, bool(late)
+        self.objective.learnt.train()
+        with torch.enable_grad():
+            loss = self.objective.loss(batch, epoch)
+            if loss.requires_grad:
+                loss.backward()
+        self.optimiser.step()
+        total, late = processes.added([loss.item(), time.monotonic() > deadline], self.device)
+        return total, bool(late)
 
-    def _added(self, *numbers: float) -> list[float]:
-        values = torch.tensor(numbers, dtype=torch.float64, device=self.model.device)
-        processes.add_up([values])
-        return values.tolist()
+    def _check(self) -> float | None:
+        # Every check has the same random numbers, so that noisy likelihoods can be compared.
+        self._seed(0)
+        self.objective.learnt.eval()
+        return self.objective.check()
 
-    def _loss(self) -> float:
-        """The negative log-likelihood per event of the cases that are checked."""
-        self.model.eval()
-        data, pieces = self.checked
-        batches = scored_batches(self.model, data, pieces.take(processes.share()))
-        (total,) = self._added(sum(float(batch.scores.total.sum()) for batch in batches))
-        return -total / max(int(pieces.scored.sum()), 1)
+    def _check_best(self) -> float:
+        now = self._state()
+        self.objective.learnt.load_state_dict(self.best)
+        loss = self._check()
+        self.objective.learnt.load_state_dict(now)
+        return self.progress.best if loss is None else loss
 
-    def _review(self) -> bool:
+    def _review(self, epochs: float, recent: float) -> bool:
         """Check the averaged weights, and keep them if they are the best. False if diverged."""
         progress = self.progress
         with self.optimiser.averaged():
-            loss = self._loss()
-            if loss < progress.best:
-                self.best = self._weights()
-        if not loss < progress.curve[0][1] + WILD:
-            self._diverged(loss, None)
-            return False
-        progress.stale = 0 if loss < progress.best - self.gain else progress.stale + 1
+            checked = self._check()
+            loss = recent if checked is None else checked
+            if not loss < (progress.curve[0][1] + WILD if progress.curve else math.inf):
+                return False
+            if checked is None or loss < progress.best:
+                self.best = self._state()
+        progress.stale = 0 if loss < progress.best - self.objective.gain else progress.stale + 1
         progress.halvings += progress.stale > 1
-        progress.curve.append((progress.steps / self.epoch, loss))
+        progress.record(epochs, loss)
         return True
 
-    def _diverged(self, loss: float, batch: Pieces | None) -> None:
-        self.model.load_state_dict(self.best)
-        epoch, best = min(self.progress.curve, key=lambda point: point[1])
-        if batch is not None:
-            self._check_possible(self.data, batch)
-        message = (
-            f"The fit diverged in epoch {self.progress.steps // self.epoch + 1}: the loss became "
-            f"{loss:.3g}. Try a learning_rate below {self.settings.learning_rate:.3g}. The model "
-        )
-        if not epoch:
-            raise Error(message + "has its starting weights, which were still the best.")
-        message += f"keeps its best weights, from epoch {math.ceil(epoch)} (loss {best:.4g})."
-        warnings.warn(message, stacklevel=2)
+    def _widen(self) -> bool:
+        with self.optimiser.averaged():
+            if not self.objective.widen():
+                return False
+        self.progress.window, self.progress.stale = self.objective.window, 0
+        # Checks now see further back too, so earlier losses are no yardstick.
+        self.progress.best = self._check_best()
+        return True
 
-    def _check_possible(self, data: Encoded, pieces: Pieces) -> None:
-        self.model.eval()
-        for batch in scored_batches(self.model, data, pieces):
-            check_finite(self.model, data, batch)
+    def _state(self) -> dict[str, Tensor]:
+        return {name: value.clone() for name, value in self.objective.learnt.state_dict().items()}
 
-    def _weights(self) -> dict[str, Tensor]:
-        return {name: value.clone() for name, value in self.model.state_dict().items()}
-
-    def _identity(self) -> str:
-        """What must be the same for a checkpoint to be resumed; the limits may differ."""
-        settings = replace(self.settings, epochs=0, time_limit=0, patience=0)
-        shapes = {name: tuple(value.shape) for name, value in self.best.items()}
-        digest = hashlib.sha256(repr((settings, self.seed, shapes, self.model.options)).encode())
-        for data in (self.data, self.checked[0]):
-            for tensor in (data.events.gap, data.events.mark, data.finished, data.silence):
-                digest.update(tensor.cpu().numpy().tobytes())
-        return digest.hexdigest()
-
-    def _save(self, path: FilePath) -> None:
-        tensors = grouped(
-            now=self.model.state_dict(), best=self.best, adam=self.optimiser.tensors()
-        )
-        header = {"identity": self._identity(), "progress": asdict(self.progress)}
-        write_tensors(path, "checkpoint", tensors, header)
-
-    def _resume(self, path: FilePath) -> None:
-        tensors, header = read_tensors(path, "checkpoint")
-        if header["identity"] != self._identity():
-            raise Error(
-                f"{path} is the checkpoint of a fit with another log, model, seed or settings. "
-                "Delete it, or name another file."
-            )
-        self.progress = _Progress(**header["progress"])
-        self.progress.curve = [(epoch, loss) for epoch, loss in self.progress.curve]
-        self.best = group(tensors, "best")
-        self.model.load_state_dict(group(tensors, "now"))
-        self.optimiser.restore(group(tensors, "adam"), self.progress.steps)
+    def _resume(self, checkpoint: Checkpoint) -> None:
+        progress, now, best, adam = checkpoint.read(self.best)
+        if progress is not None:
+            fresh, self.best, self.objective.window = self.best, best, progress.window
+            # No digest covers a model's code, but a change to it shows in the loss.
+            if math.isclose(self._check_best(), progress.best, rel_tol=1e-4, abs_tol=1e-4):
+                self.progress = progress
+                self.objective.learnt.load_state_dict(now)
+                self.optimiser.restore(adam, progress.steps)
+                return
+            self.best, self.objective.window = fresh, self.progress.window
+        checkpoint.warn_unverified()
+        # What is not learnt comes from the present log. The weights get no place on the learning
+        # curve, so they cannot come back as the best.
+        weights = self.objective.learnt.named_parameters(remove_duplicate=False)
+        learnt = {name: now[name] for name, weight in weights if weight.requires_grad}
+        self.objective.learnt.load_state_dict(self.best | learnt)
+        self.optimiser.restore(adam, 0)

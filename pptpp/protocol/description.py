@@ -6,6 +6,13 @@ from pptpp.protocol.priors import priors
 from pptpp.protocol.sites import probe
 
 _SHOWN = 8
+# What each value of `Model.stopped` says of a fit.
+OUTCOMES = {
+    "converged": "it converged",
+    "epochs": "it ran out of epochs before it had converged",
+    "time_limit": "it ran out of time before it had converged",
+    "diverged": "it diverged, and kept its best weights",
+}
 
 
 def describe(model: Model) -> str:
@@ -33,6 +40,7 @@ def describe(model: Model) -> str:
         facts["priors"] = _listed(uncertain) + f", with {draws:,} posterior draws" * bool(draws)
     cases = conventions.cases
     facts["fitted"] = f"on {cases:,} case{'s' * (cases != 1)}" if cases else "no"
+    facts["fitted"] += f"; {OUTCOMES[model.stopped]}" if model.stopped else ""
     facts["prepared"] = "yes" if model.prepared else "no"
     return "\n".join([name, *(f"  {heading:<12}{text}" for heading, text in facts.items())])
 

@@ -44,6 +44,8 @@ class Model(PyroModule):
         self.posterior: dict[str, Tensor] = {}
         # (epochs so far, loss per event) at each check of the last `fit`.
         self.learning_curve: list[tuple[float, float]] = []
+        # Why the last `fit` ended: "converged", "epochs", "time_limit" or "diverged".
+        self.stopped: str | None = None
 
     def start(self, cases: Cases) -> State:
         """The state before any event, one row a case."""

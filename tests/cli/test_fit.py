@@ -3,7 +3,6 @@ import sys
 import warnings
 from pathlib import Path
 
-import pyro
 import pytest
 
 import pptpp
@@ -75,6 +74,6 @@ def test_an_interrupted_fit_leaves_the_old_model_whole(monkeypatch):
         raise KeyboardInterrupt
 
     Path("model").write_bytes(b"the old model")
-    monkeypatch.setattr(pyro.infer.SVI, "step", interrupt)
+    monkeypatch.setattr("pptpp.learning.optimiser.AveragedAdam.step", interrupt)
     assert run("fit log.csv -o model --force") == 130
     assert Path("model").read_bytes() == b"the old model"

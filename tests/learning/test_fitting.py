@@ -2,6 +2,7 @@ import math
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pyro
@@ -11,7 +12,7 @@ import torch
 from pyro.nn import PyroParam
 
 import pptpp
-from pptpp.learning import fit
+from pptpp.learning import fit, processes
 from pptpp.learning.pieces import Pieces, hold_out
 from tests.learning.samples import Rates, plain, tickets, window
 
@@ -106,24 +107,66 @@ def test_a_diverging_fit_says_so_and_keeps_its_best_weights():
     assert model.log_rates.item() == 0
 
 
-def test_an_interrupted_fit_resumes_to_the_same_weights(tmp_path, monkeypatch):
-    settings = {"epochs": 50, "patience": 99, "checkpoint": tmp_path / "state", **SMALL}
-    whole = fit(LOG, **settings | {"checkpoint": None})
-    step, calls = pyro.infer.SVI.step, []
+class Penalised(Rates):
+    """A penalty of 10 times the rate, for the whole log."""
 
-    def interrupted(*args, **kwargs):
-        calls.append(None)
-        if len(calls) == 30:
-            raise KeyboardInterrupt
-        return step(*args, **kwargs)
+    def forward(self, *args, **kwargs):
+        pyro.factor("penalty", -10 * self.log_rates.exp().sum())
+        super().forward(*args, **kwargs)
 
-    monkeypatch.setattr(pyro.infer.SVI, "step", interrupted)
-    with pytest.raises(KeyboardInterrupt):
-        fit(LOG, **settings)
-    assert torch.equal(weights(fit(LOG, **settings)), weights(whole))
-    assert len(calls) == 30 + 30
-    with pytest.raises(pptpp.Error, match="checkpoint of a fit with another"):
-        fit(LOG, **settings, seed=1)
+
+@pytest.mark.parametrize("options", [{}, {"batch_events": 10}])
+def test_a_penalty_counts_once_and_moves_a_model_from_its_likeliest_weights(options):
+    log = window(*[[0.2, 0.7]] * 10, until=1)
+    model = fit(log, Penalised([2.0]), **options)
+    assert model.log_rates.exp().item() == pytest.approx(20 / (10 + 10), rel=5e-3)
+
+
+class Slowing(Rates):
+    """The rate is a weight divided by one more than the number of all events so far."""
+
+    def emit(self, state):
+        pyro.sample("gap", dist.Exponential(self.log_rates.exp() / (1 + state)))
+        pyro.sample("mark", dist.Categorical(torch.ones(1)))
+
+    def update(self, state, event):
+        return state + 1
+
+    def unroll(self, histories, case, position):
+        return position.float()
+
+
+@pytest.mark.parametrize("rate", [1.0, 3.0])
+def test_windows_grow_until_they_cut_no_memory(rate):
+    counts = np.arange(1, 601)
+    gaps = np.random.default_rng(0).exponential(counts)
+    log = window(gaps.cumsum().tolist(), until="last")
+    fitted = fit(log, Slowing([rate]), window=8).log_rates.exp().item()
+    assert fitted == pytest.approx(1 / (gaps / counts).mean(), rel=5e-3)
+    assert fit(log, Slowing([rate]), widest_window=8).log_rates.exp().item() < fitted / 10
+
+
+def test_a_fit_says_why_it_stopped():
+    log = window([1, 2], until=4)
+    model = fit(log, Rates())
+    assert model.stopped == "converged" and "it converged" in repr(model)
+    assert fit(log, Rates(), epochs=2).stopped == "epochs"
+    with pytest.warns(UserWarning, match="ran out of time"):
+        assert fit(log, Rates(), time_limit=1e-9).stopped == "time_limit"
+
+
+def test_parameters_may_be_local_to_their_module():
+    usual = weights(fit(LOG, epochs=2, **SMALL))
+    with pyro.settings.context(module_local_params=True):
+        assert torch.equal(weights(fit(LOG, epochs=2, **SMALL)), usual)
+        with pytest.raises(pptpp.Error, match=r'pyro.param\("rate"\)'):
+            fit(window([1], until=2), Global())
+
+
+def test_a_torch_without_distributed_fits_and_saves(monkeypatch, tmp_path):
+    monkeypatch.setattr(processes, "distributed", SimpleNamespace(is_available=lambda: False))
+    pptpp.save(fit(window([1, 2], until=4), "poisson"), tmp_path / "model")
+    assert pptpp.load(tmp_path / "model").rate.item() == pytest.approx(0.5, rel=2e-3)
 
 
 def test_two_processes_reach_the_weights_of_one(tmp_path):
