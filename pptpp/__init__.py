@@ -6,6 +6,8 @@ Names are imported on first use, so that reading a log or explaining a query nev
 import importlib
 from typing import Any
 
+__version__ = "0.1.0"
+
 _HOMES = {
     "Answer": "pptpp.estimates",
     "Cluster": "pptpp.cluster",

@@ -90,6 +90,14 @@ def test_many_shards_and_any_other_source_give_the_same_table(cluster, tmp_path,
     assert_same(found, expected)
 
 
+def test_marks_are_pooled_by_their_count_in_the_whole_log(cluster, tmp_path):
+    frame = tickets(40)
+    folder, reading = partitioned(frame, tmp_path), {"pool": frame["mark"].value_counts().min()}
+    assert isinstance(reading["pool"], np.integer)
+    found = cluster.ask(DESK, QUERY, folder, reading=reading, **QUICK)
+    assert_same(found, pptpp.ask(DESK, QUERY, folder, **QUICK))
+
+
 def test_a_backtest_is_that_of_one_process(cluster, tmp_path):
     folder, reading = partitioned(tickets(300), tmp_path), {"closing": "close"}
     expected = pptpp.backtest(DESK, pptpp.read_log(folder, **reading), QUERY, cuts=300, **QUICK)

@@ -1,15 +1,12 @@
 """The checks of arguments that several verbs take. Code behind the verbs trusts its input."""
 
 import math
-import os
 import secrets
-from collections.abc import Mapping
 from numbers import Integral, Real
 from typing import Any
 
 from pptpp.errors import Error
 from pptpp.protocol import Model, Sites, probe
-from pptpp.query import read_queries
 
 
 def sites_of(model: Model) -> Sites:
@@ -29,16 +26,6 @@ def check_seed(seed: int | None) -> int:
     if not isinstance(seed, Integral):
         raise Error(f"The seed is a whole number, not {seed!r}.")
     return int(seed) % 2**63
-
-
-def named_queries(query: Any) -> Mapping[str, Any] | None:
-    """The queries of a file or a dict; None for a single query."""
-    is_file = isinstance(query, str) and query.lower().endswith(".pq") and "#" not in query
-    if is_file or isinstance(query, os.PathLike):
-        return read_queries(query)
-    if isinstance(query, Mapping) and not query:
-        raise Error("The dict of queries is empty.")
-    return query if isinstance(query, Mapping) else None
 
 
 def check_count(count: Any, what: str) -> int:

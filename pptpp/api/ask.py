@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pptpp.api.answer_table import rows_of, table
-from pptpp.api.arguments import check_budget, check_seed, check_tolerance, named_queries, sites_of
+from pptpp.api.arguments import check_budget, check_seed, check_tolerance, sites_of
 from pptpp.api.present import present_of
 from pptpp.api.situations import Situation, situate
 from pptpp.display.progress import progress_bar
@@ -16,7 +16,7 @@ from pptpp.engines.answering import Answerer, Reply, sharing
 from pptpp.engines.budget.rounds import Effort
 from pptpp.errors import Error
 from pptpp.protocol import Model
-from pptpp.query import Compiled, compile_query
+from pptpp.query import Compiled, compile_query, named_queries
 
 BUDGET_FOR_ONE = 100_000
 BUDGET_PER_CASE = 5_000

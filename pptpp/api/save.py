@@ -51,7 +51,7 @@ def load(
         raise Error(
             f"{name} holds a model of the class {quoted(header['class'])}, which is not built in. "
             f"Name the class: load(path, into={header['class']}), or on the command line "
-            f"--model module:{header['class']}."
+            f"--class module:{header['class']}."
         )
     with isolated():
         model = into

@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Sequence
 
+from pptpp import __version__
 from pptpp.cli.outputs import add_force_option
 from pptpp.errors import Error
 
@@ -19,6 +20,7 @@ COMMANDS: tuple[str, ...] = (
     "simulate",
     "evaluate",
     "backtest",
+    "observe",
     "inspect",
     "explain",
 )
@@ -26,10 +28,14 @@ COMMANDS: tuple[str, ...] = (
 
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="pptpp", description=__doc__)
+    parser.add_argument("--version", action="version", version=f"pptpp {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name in COMMANDS:
         module = importlib.import_module(f"{__name__}.{name}")
-        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        # An abbreviation would change its meaning whenever a flag is added.
+        command = commands.add_parser(
+            name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
+        )
         module.configure(command)
         if name != "demo":
             add_force_option(command)

@@ -13,7 +13,12 @@ from pptpp.cli.model_options import add_model_argument, load_model, plain_warnin
 from pptpp.cli.outputs import check_outputs, check_table
 from pptpp.cli.pictures import add_picture_option, check_picture, draw_picture
 from pptpp.cli.plot_options import add_plot_option, save_plot
-from pptpp.cli.query_options import add_query_options, pairs, query_options
+from pptpp.cli.query_options import (
+    add_query_options,
+    add_set_option,
+    attributes_from,
+    query_options,
+)
 from pptpp.errors import Error
 
 if TYPE_CHECKING:
@@ -30,9 +35,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--open", action="store_true", help="leave out the cases that have closed")
     parser.add_argument("--text", help="the history of a model of text")
     parser.add_argument("--now", metavar="TIME", help="default: the log's --until or latest time")
-    parser.add_argument(
-        "--attribute", action="append", metavar="NAME=VALUE", help="an attribute of the case"
-    )
+    add_set_option(parser)
     add_query_options(parser)
     parser.add_argument("--rtol", type=float, metavar="X", help="stop at this relative precision")
     parser.add_argument("--atol", type=float, metavar="X", help="stop at this absolute precision")
@@ -65,6 +68,8 @@ def run(args: argparse.Namespace) -> None:
 
     if args.case is not None and args.log is None:
         raise Error("--case picks a case from a log. Name the log with --log.")
+    if args.log_attributes and args.log is None:
+        raise Error("--attributes names columns of a --log. Give a value with --set NAME=VALUE.")
     if args.text is not None and args.log is not None:
         raise Error("Give the history with --text or with --log, and not both.")
     if args.open and (args.log is None or args.case is not None):
@@ -91,7 +96,7 @@ def run(args: argparse.Namespace) -> None:
     term = drawn if args.plot and not args.picture and _is_term(drawn) else None
     model = load_model(args)
     options = query_options(args) | {"rtol": args.rtol, "atol": args.atol, "now": args.now}
-    options["attributes"] = pairs(args.attribute)
+    options["attributes"] = attributes_from(args)
     history: Any = None if args.text is None else model.split(args.text)
     if cluster := cluster_from(args):
         with cluster, plain_warnings():
@@ -129,7 +134,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _queries(args: argparse.Namespace) -> list[Any]:
-    from pptpp.api.arguments import named_queries
+    from pptpp.query import named_queries
 
     return list((named_queries(args.query) or {"": args.query}).values())
 

@@ -2,26 +2,28 @@
 
 import argparse
 
-from pptpp.cli.model_options import load_model
+from pptpp.cli.model_options import add_model_argument, load_model
 from pptpp.cli.outputs import check_outputs
 from pptpp.cli.plot_options import add_plot_option, save_plot
+from pptpp.cli.query_options import add_scope_option
 from pptpp.errors import Error
+
+HINT = 'The form is pptpp explain "QUERY" [MODEL]; see pptpp explain --help.'
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("query", metavar="QUERY|FILE.pq", help="a query, or a file of them")
-    parser.add_argument("--model", help="check against a saved model, or module:Class for your own")
-    parser.add_argument("--scope", choices=["future", "case"], help="where events are counted from")
+    add_model_argument(parser, optional=True)
+    add_scope_option(parser)
     add_plot_option(parser, "the graph")
-    parser.set_defaults(model_class=None, device=None)
 
 
 def run(args: argparse.Namespace) -> None:
     from pptpp.api.explain import explain
-    from pptpp.query import read_queries
+    from pptpp.query import named_queries
 
     check_outputs(args)
-    queries = read_queries(args.query) if args.query.lower().endswith(".pq") else {"": args.query}
+    queries = named_queries(args.query) or {"": args.query}
     if args.plot and len(queries) > 1:
         raise Error(f"--plot draws one query, and {args.query} holds {len(queries)}.")
     model = load_model(args) if args.model else None

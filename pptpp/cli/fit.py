@@ -4,18 +4,21 @@ import argparse
 from dataclasses import replace
 
 from pptpp.cli.log_options import add_log_options, read_log_from
-from pptpp.cli.model_options import add_device_option, import_class, plain_warnings
+from pptpp.cli.model_options import (
+    add_class_option,
+    add_device_option,
+    import_class,
+    plain_warnings,
+)
 from pptpp.cli.outputs import check_outputs
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("log", metavar="LOG", help="the event log")
     parser.add_argument("-o", "--output", required=True, metavar="MODEL", help="the file to write")
-    parser.add_argument(
-        "--model",
-        metavar="NAME",
-        help="tallymix (the default), another built-in model, or module:Class for your own",
-    )
+    kind = parser.add_mutually_exclusive_group()
+    kind.add_argument("--model", metavar="NAME", help="a built-in model (default: tallymix)")
+    add_class_option(kind, "a model of your own")
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="default: 0")
     parser.add_argument(
         "--split-at", metavar="TIME", help="learn only from what an export at this time had shown"
@@ -41,7 +44,7 @@ def run(args: argparse.Namespace) -> None:
     from pptpp.protocol.description import OUTCOMES
 
     check_outputs(args, output=MODEL, checkpoint=CHECKPOINT)
-    kind = import_class(args.model) if ":" in (args.model or "") else args.model
+    kind = args.model if args.model_class is None else import_class(args.model_class)
     log = read_log_from(args.log, args)
     if args.split_at is not None:
         log, _ = log.split_at(args.split_at)

@@ -22,17 +22,16 @@ def add_device_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", help="where to run the model, such as cuda (default: cpu)")
 
 
-def add_model_argument(parser: argparse.ArgumentParser) -> None:
-    """Add the argument MODEL, with --model and --device."""
-    parser.add_argument(
-        "model", metavar="MODEL", help="a saved model, or module:Class for your own"
-    )
-    parser.add_argument(
-        "--model",
-        dest="model_class",
-        metavar="module:Class",
-        help="the class of a saved model of your own",
-    )
+def add_class_option(parser: argparse._ActionsContainer, text: str) -> None:
+    """Add --class, whose value `import_class` reads."""
+    parser.add_argument("--class", dest="model_class", metavar="module:Class", help=text)
+
+
+def add_model_argument(parser: argparse.ArgumentParser, *, optional: bool = False) -> None:
+    """Add the argument MODEL, with --class and --device."""
+    text = "a saved model, or module:Class for your own"
+    parser.add_argument("model", nargs="?" if optional else None, metavar="MODEL", help=text)
+    add_class_option(parser, "the class of a saved model of your own")
     add_device_option(parser)
 
 

@@ -6,11 +6,16 @@ from typing import Any
 from pptpp.errors import Error, quoted
 
 
-def add_query_options(parser: argparse.ArgumentParser) -> None:
-    """Add --scope, --engine, --budget and --seed."""
+def add_scope_option(parser: argparse.ArgumentParser) -> None:
+    """Add --scope."""
     parser.add_argument(
         "--scope", choices=["future", "case"], help="count from now, or from the case's start"
     )
+
+
+def add_query_options(parser: argparse.ArgumentParser) -> None:
+    """Add --scope, --engine, --budget and --seed."""
+    add_scope_option(parser)
     parser.add_argument(
         "--engine",
         default="auto",
@@ -26,9 +31,15 @@ def query_options(args: argparse.Namespace) -> dict[str, Any]:
     return {name: getattr(args, name) for name in ("scope", "engine", "budget", "seed")}
 
 
-def pairs(texts: list[str] | None) -> dict[str, str] | None:
-    """NAME=VALUE arguments as a dict."""
-    for text in texts or ():
+def add_set_option(parser: argparse.ArgumentParser) -> None:
+    """Add --set, whose values `attributes_from` reads."""
+    text = "give every case this value of an attribute; repeatable"
+    parser.add_argument("--set", action="append", metavar="NAME=VALUE", help=text)
+
+
+def attributes_from(args: argparse.Namespace) -> dict[str, str] | None:
+    """What --set gave, as the keyword `attributes` of `ask` and `simulate`."""
+    for text in args.set or ():
         if "=" not in text:
-            raise Error(f"Write an attribute as NAME=VALUE, and not {quoted(text)}.")
-    return dict(text.split("=", 1) for text in texts) if texts else None
+            raise Error(f"Write --set NAME=VALUE, and not {quoted(text)}.")
+    return dict(text.split("=", 1) for text in args.set) if args.set else None

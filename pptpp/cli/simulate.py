@@ -7,7 +7,7 @@ import sys
 from pptpp.cli.model_options import add_model_argument, load_model
 from pptpp.cli.outputs import check_table
 from pptpp.cli.plot_options import add_plot_option, save_plot
-from pptpp.cli.query_options import pairs
+from pptpp.cli.query_options import add_set_option, attributes_from
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -16,9 +16,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--until", metavar="TIME", help="stop here: a date, a time from the start, or a count"
     )
-    parser.add_argument(
-        "--attribute", action="append", metavar="NAME=VALUE", help="an attribute of every case"
-    )
+    add_set_option(parser)
     parser.add_argument("--seed", type=int, metavar="N", help="the same seed gives the same cases")
     parser.add_argument(
         "-o", "--output", metavar="FILE", help="a .csv, .parquet or .json file (default: print CSV)"
@@ -36,7 +34,7 @@ def run(args: argparse.Namespace) -> None:
     until = args.until
     with contextlib.suppress(TypeError, ValueError):
         until = float(until)
-    attributes = pairs(args.attribute)
+    attributes = attributes_from(args)
     log = simulate(load_model(args), args.cases, until=until, attributes=attributes, seed=args.seed)
     if args.output:
         write_table(log.to_frame(), args.output)

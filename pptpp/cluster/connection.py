@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from pptpp.api.arguments import check_seed, named_queries, sites_of
+from pptpp.api.arguments import check_seed, sites_of
 from pptpp.api.ask import ask
 from pptpp.api.backtest import Backtest
 from pptpp.api.backtest.running import backtest_shards
@@ -25,6 +25,7 @@ from pptpp.events.read.ordering import sort_ids
 from pptpp.events.values.table import to_arrow
 from pptpp.output import folders
 from pptpp.protocol import Model
+from pptpp.query import named_queries
 from pptpp.writing import FilePath, check_output
 
 if TYPE_CHECKING:

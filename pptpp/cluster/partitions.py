@@ -5,15 +5,16 @@ whole column, such as the order of day and month, it settles alike in every shar
 read together with the same few witness rows of the whole log.
 """
 
-import math
 import os
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
+import dask.dataframe
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -34,8 +35,6 @@ Gather = Callable[[list[Any]], list[Any]]
 EVENTS_A_SHARD = 500_000
 # Column names of a log are trimmed, so these cannot clash with one.
 _ROW, _SHARD = " row", " shard"
-# A step of the shuffle splits a table this many ways, so that tasks grow as n log n and not n².
-_FAN = 16
 
 
 @dataclass(frozen=True)
@@ -99,7 +98,7 @@ class Layout:
 
     def whole(self, table: pa.Table) -> Log:
         """`read_log` of these rows, with errors that name the dataset and the row in it."""
-        frame = table.drop_columns([_ROW, _SHARD]).to_pandas(types_mapper=pd.ArrowDtype)
+        frame = _frame(table.drop_columns([_ROW, _SHARD]))
         columns = self.columns
         roles: dict[str, Any] = {
             "case": columns.case,
@@ -141,7 +140,7 @@ class Partitions:
             others = [find(name, list(stored), "an attribute") for name in asked]
             roles = {role: reading.get(role) for role in ("case", "time", "mark")}
             columns = choose(table, aside=others, **roles)
-        if columns.case is None or isinstance(reading.get("pool"), int):
+        if columns.case is None or isinstance(reading.get("pool"), Integral):
             return None
         others += [name for name in stored if name.casefold() in LIFECYCLES]
         needed = {name: stored[name] for name in (*columns.names, *others)}
@@ -156,7 +155,7 @@ class Partitions:
         layout = self.layout
         tables = client.compute([delayed(layout.load)(*piece, count) for piece in self.pieces])
         telling = layout.telling(*gather([delayed(layout.telling)(table) for table in tables]))
-        shards = _shuffle(tables, 0, count)
+        shards = _shuffle(tables, telling.schema, count)
         timed = client.compute([delayed(layout.timed)(own, telling) for own in shards])
         rises = gather([delayed(layout.rises)(each, at) for at, each in enumerate(timed)])
         step = -1 if sum(rises) < 0 else 1
@@ -177,23 +176,17 @@ def _shard_of(ids: np.ndarray, count: int) -> np.ndarray:
     return (pd.util.hash_array(ids.astype(object)) % np.uint64(count)).astype(np.int32)
 
 
-def _shuffle(tables: list[Any], first: int, stop: int) -> list[Any]:
-    """From tasks whose rows belong to the shards `first` to `stop`, one task for each shard."""
-    if stop - first == 1:
-        return [delayed(pa.concat_tables)(tables)]
-    edges = np.unique(np.linspace(first, stop, _FAN + 1).astype(int)).tolist()
-    ways = len(edges) - 1
-    split = [delayed(_split, nout=ways)(table, edges) for table in tables]
-    runs = np.array_split(np.arange(len(split)), math.ceil(len(split) / ways))
-    return [
-        shard
-        for way, bounds in enumerate(pairwise(edges))
-        for shard in _shuffle(
-            [delayed(pa.concat_tables)([split[at][way] for at in run]) for run in runs], *bounds
+def _shuffle(tables: list[Any], schema: pa.Schema, count: int) -> list[Any]:
+    """From tasks that give tables of this `schema`, one task for each of `count` shards."""
+    frames = [delayed(_frame)(table) for table in tables]
+    with dask.config.set({"dataframe.convert-string": False}):
+        rows = dask.dataframe.from_delayed(frames, meta=_frame(schema.empty_table()))
+        by_shard = rows.set_index(
+            _SHARD, drop=False, divisions=list(range(count + 1)), shuffle_method="tasks"
         )
-    ]
+        shards = by_shard.to_delayed()
+    return [delayed(pa.Table.from_pandas)(each, schema, preserve_index=False) for each in shards]
 
 
-def _split(table: pa.Table, edges: list[int]) -> list[pa.Table]:
-    shard = table[_SHARD].to_numpy()
-    return [table.filter((low <= shard) & (shard < high)) for low, high in pairwise(edges)]
+def _frame(table: pa.Table) -> pd.DataFrame:
+    return table.to_pandas(types_mapper=pd.ArrowDtype, ignore_metadata=True)

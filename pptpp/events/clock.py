@@ -4,7 +4,6 @@ Dates are whole microseconds, and they are subtracted before they become floats.
 moments such as `now` go through the same arithmetic, so that equal times stay equal.
 """
 
-import re
 from datetime import timezone
 from typing import Any, Protocol
 
@@ -16,9 +15,7 @@ from pptpp.events.provenance import Provenance
 from pptpp.events.values.spellings import DATE_DIRECTIVES
 from pptpp.events.values.table import BadValue, to_arrow
 from pptpp.events.values.times import EPOCHS, Times, read_times
-from pptpp.units import SECONDS
-
-_DURATION = re.compile(rf"\s*[+-]?[\d.]+\s*({'|'.join(SECONDS)})\s*")
+from pptpp.units import SECONDS, read_duration
 
 
 class Clocked(Protocol):
@@ -93,7 +90,7 @@ def read_moments(
     except BadValue as bad:
         kind = "dates" if dated else "plain numbers"
         problem, value = bad.problem, str(column[bad.row].as_py())
-        if _DURATION.fullmatch(value):
+        if (duration := read_duration(value)) and duration[1]:
             problem = f"{quoted(value)} is a duration. Give a moment on the log's own clock."
         raise Error(f"{what}: {problem} The log's times are {kind}.") from None
     example = quoted(str(column[0].as_py()))

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from pptpp.display.markup import untypeset, visible
+from pptpp.display.tables import text_table
 from pptpp.errors import Error, quoted
 from pptpp.events import clock
 from pptpp.events.log import Log
 from pptpp.events.read.reading import read_log
 from pptpp.events.watching import reopening
-from pptpp.units import SECONDS
+from pptpp.units import span_text
 
 _SHOWN_MARKS = 30
 _MARK_COLUMNS = ("mark", "events", "cases", "last in")
@@ -37,13 +38,9 @@ class Inspection:
     notes: list[str]
 
     def __repr__(self) -> str:
-        lines = [f"{heading:<12}{text}" for heading, text in self.facts.items()]
-        rows = [_MARK_COLUMNS, *self._mark_rows()]
-        width = max(len(row[0]) for row in rows)
-        table = [name.ljust(width) + "".join(n.rjust(12) for n in rest) for name, *rest in rows]
-        notes = [f"Note: {note}" for note in self.notes]
-        parts = (lines, [row.rstrip() for row in table], notes)
-        return "\n\n".join("\n".join(part) for part in parts if part)
+        marks = text_table(self._mark_rows(), _MARK_COLUMNS, right=_MARK_COLUMNS[1:])
+        notes = "\n".join(f"Note: {note}" for note in self.notes)
+        return "\n\n".join([text_table(self.facts.items()), marks, notes]).rstrip()
 
     def _repr_html_(self) -> str:
         def row(cells: tuple[str, ...], tag: str = "td") -> str:
@@ -112,7 +109,7 @@ def _facts(log: Log) -> Iterator[tuple[str, str]]:
         gaps = log.scored_gaps
         if gaps.any():
             yield "gaps", _spread(gaps[gaps > 0], log.unit)
-        tick = f"the clock ticks every {_span(log.resolution, log.unit)}"
+        tick = f"the clock ticks every {span_text(log.resolution, log.unit)}"
         zero = int((gaps == 0).sum())
         yield "ties", f"{zero:,} ({zero / len(gaps):.0%} of gaps); {tick}" if zero else "none"
     yield "endings", _endings(log)
@@ -190,15 +187,5 @@ def _notes(log: Log, unfinished: int) -> Iterator[str]:
 
 
 def _spread(times: np.ndarray, unit: str | None) -> str:
-    low, middle, high = (_span(time, unit) for time in np.quantile(times, [0, 0.5, 1]))
+    low, middle, high = (span_text(time, unit) for time in np.quantile(times, [0, 0.5, 1]))
     return f"median {middle}, from {low} to {high}"
-
-
-def _span(time: float, unit: str | None) -> str:
-    """A length of time in the largest unit that it fills."""
-    if unit is None or time == 0:
-        return f"{time:.3g}"
-    seconds = time * SECONDS[unit]
-    best = next((u for u in ("d", "h", "min", "s") if seconds >= 0.9995 * SECONDS[u]), "ms")
-    amount = seconds / SECONDS[best]
-    return f"{amount:,.0f} {best}" if amount >= 100 else f"{amount:.3g} {best}"

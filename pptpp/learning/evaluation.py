@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from pptpp.display import drawing
+from pptpp.display.tables import text_table
 from pptpp.errors import Error
 from pptpp.events import Log, read_log
 from pptpp.learning import calibration
@@ -65,11 +66,9 @@ class Evaluation:
         return {name: value for name, value in values.items() if isinstance(value, int | float)}
 
     def __repr__(self) -> str:
-        return "\n".join(
-            f"{name:<17}{value:>12{',' if isinstance(value, int) else '.4f'}}"
-            for name, value in self.to_dict().items()
-            if not math.isnan(value)
-        )
+        scores = {name: value for name, value in self.to_dict().items() if not math.isnan(value)}
+        shown = [format(each, "," if isinstance(each, int) else ".4f") for each in scores.values()]
+        return text_table(zip(scores, shown, strict=True), ("", "value"), right=["value"])
 
     def plot_reliability(self, ax: Axes | None = None) -> Axes:
         """Draw how often the likeliest mark was right, against the probability it was given."""

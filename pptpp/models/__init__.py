@@ -1,13 +1,13 @@
 """The built-in models, written on the protocol just as a user's own is, and their parts.
 
 >>> class Deeper(CondLogNormMix):
-...     encoder_type = lambda inputs, width: LSTM(inputs, width, layers=2)
+...     encoder_type = lambda inputs, width: LSTMEncoder(inputs, width, layers=2)
 >>> Deeper(["open", "close"], "h", width=8).encoder.network
 LSTM(18, 8, num_layers=2, batch_first=True)
 """
 
 from pptpp.models.attention import SelfAttentionMC
-from pptpp.models.encoders import GRU, LSTM, Encoder
+from pptpp.models.encoders import Encoder, GRUEncoder, LSTMEncoder
 from pptpp.models.hawkes import Hawkes
 from pptpp.models.heads import TimeScale
 from pptpp.models.intensity import IntensityModel
@@ -20,13 +20,13 @@ from pptpp.models.tallymix import TallyMix
 from pptpp.models.temperature import tempered
 
 __all__ = [
-    "GRU",
-    "LSTM",
     "MODELS",
     "CondLogNormMix",
     "Encoder",
+    "GRUEncoder",
     "Hawkes",
     "IntensityModel",
+    "LSTMEncoder",
     "LanguageModel",
     "LogNormMix",
     "MarkLSTM",

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from pptpp.models.encoders import GRU
+from pptpp.models.encoders import GRUEncoder
 from pptpp.models.heads import EndHead, TimeScale
 from pptpp.models.intensity import IntensityModel
 from pptpp.protocol import Cases, Conventions, Event, Histories
@@ -39,7 +39,7 @@ class SelfAttentionMC(IntensityModel):
         super().__init__(marks, unit)
         self.options = {"width": width, "embedding": embedding, "reach": reach}
         self.embedding = nn.Embedding(len(self.marks), embedding)
-        self.encoder = GRU(embedding + 2, width)
+        self.encoder = GRUEncoder(embedding + 2, width)
         self.end_head = EndHead(width)
         self.clock = nn.Linear(1, width)
         # With one head, the projection of the keys folds into that of the query.

@@ -82,7 +82,7 @@ class _Fused(Encoder):
         return _where(length > 0, tuple(kind[layer] for layer in layers for kind in kinds), start)
 
 
-class GRU(_Fused):
+class GRUEncoder(_Fused):
     """A gated recurrent unit, as in Bosser and Ben Taieb (2023)."""
 
     def __init__(self, inputs: int, width: int) -> None:
@@ -98,7 +98,7 @@ class GRU(_Fused):
         return gru_outputs(inputs, self.network.all_weights[0])
 
 
-class LSTM(_Fused):
+class LSTMEncoder(_Fused):
     """Long short-term memory. The memory holds (output, cell) for each layer, from the top."""
 
     def __init__(self, inputs: int, width: int, layers: int = 1) -> None:

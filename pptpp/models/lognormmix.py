@@ -8,7 +8,7 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor, nn
 
-from pptpp.models.encoders import GRU, Encoder, Memory
+from pptpp.models.encoders import Encoder, GRUEncoder, Memory
 from pptpp.models.heads import (
     ConditionalMarkHead,
     EndHead,
@@ -29,7 +29,7 @@ class CondLogNormMix(Model):
     its time. To swap a part, set one of the three class attributes in a subclass.
     """
 
-    encoder_type: ClassVar[Callable[..., Encoder]] = GRU
+    encoder_type: ClassVar[Callable[..., Encoder]] = GRUEncoder
     gap_head_type: ClassVar[Callable[..., nn.Module]] = LogNormalHead
     mark_head_type: ClassVar[Callable[..., nn.Module]] = ConditionalMarkHead
 

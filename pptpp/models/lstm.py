@@ -7,7 +7,7 @@ import pyro
 import pyro.distributions as dist
 from torch import Tensor, nn
 
-from pptpp.models.encoders import LSTM, Memory
+from pptpp.models.encoders import LSTMEncoder, Memory
 from pptpp.models.heads import EndHead
 from pptpp.protocol import Cases, Event, Histories, Model
 
@@ -29,7 +29,7 @@ class MarkLSTM(Model):
         super().__init__(marks)
         self.options = {"width": width, "layers": layers, "embedding": embedding}
         self.embedding = nn.Embedding(len(self.marks), embedding)
-        self.encoder = LSTM(embedding, width, layers)
+        self.encoder = LSTMEncoder(embedding, width, layers)
         self.end_head = EndHead(width)
         self.mark_head = nn.Linear(width, len(self.marks))
 

@@ -41,7 +41,7 @@ def named(name: str) -> tuple[type[Model], Mapping[str, Any]]:
             return entry
     raise Error(
         f"There is no model called {quoted(name)}.{suggestion(name, MODELS)} "
-        f"The built-in models are {', '.join(MODELS)}."
+        f"The built-in models are {', '.join(MODELS)}. For your own, give its class (--class)."
     )
 
 

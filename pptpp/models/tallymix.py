@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.functional import one_hot
 
 from pptpp.models.calendar import DAY, FEATURES, Mornings, calendar_features
-from pptpp.models.encoders import LSTM, Encoder, Memory
+from pptpp.models.encoders import Encoder, LSTMEncoder, Memory
 from pptpp.models.heads import ConditionalMarkHead, EndHead, LogNormalHead, TimeScale
 from pptpp.models.tallies import MANY, Tallies
 from pptpp.protocol import FEW_CASES, Cases, Conventions, Event, Histories, LogNormalMixture, Model
@@ -43,7 +43,7 @@ class TallyMix(Model):
     the gap. Parts are swapped as in `CondLogNormMix`.
     """
 
-    encoder_type: ClassVar[Callable[..., Encoder]] = LSTM
+    encoder_type: ClassVar[Callable[..., Encoder]] = LSTMEncoder
     gap_head_type: ClassVar[Callable[..., nn.Module]] = LogNormalHead
     mark_head_type: ClassVar[Callable[..., nn.Module]] = ConditionalMarkHead
     fit_options: ClassVar[Mapping[str, Any]] = {"learning_rate": 0.005, "weight_decay": 0.1}

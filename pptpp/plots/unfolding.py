@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from pptpp.api.arguments import named_queries, sites_of
+from pptpp.api.arguments import sites_of
 from pptpp.api.ask import ask
 from pptpp.api.backtest.forecasts import pasts
 from pptpp.api.backtest.moments import copies
@@ -22,6 +22,7 @@ from pptpp.plots import symbols
 from pptpp.plots.cases import axis_label, check_rows, draw_cases, positions
 from pptpp.plots.estimates import value_label
 from pptpp.protocol import Model
+from pptpp.query import named_queries
 from pptpp.query.compiling import as_query
 
 if TYPE_CHECKING:

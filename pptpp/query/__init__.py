@@ -25,7 +25,7 @@ from pptpp.query.syntax.building import (
     quantile,
     tau,
 )
-from pptpp.query.syntax.parsing import parse, read_queries
+from pptpp.query.syntax.parsing import named_queries, parse, read_queries
 
 __all__ = [
     "Compiled",
@@ -41,6 +41,7 @@ __all__ = [
     "every",
     "marks",
     "median",
+    "named_queries",
     "never",
     "parse",
     "quantile",

@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -75,6 +76,33 @@ def test_closed_cases_can_be_left_out(run):
     assert {row["case"] for row in rows} == {"=cmd", "NA", "7"}
 
 
+def test_observe_gives_what_python_does(run, tmp_path):
+    (tmp_path / "two.pq").write_text("quick: T(close) <= 3h\nlast: X[2]\n")
+    rows = json.loads(run("observe", "tickets.csv", "two.pq", "--closing", "close", "--json"))
+    seen = {(row["case"], row["name"]): row["observed"] for row in rows}
+    assert (seen["8", "quick"], seen["NA", "quick"], seen["NA", "last"]) == (
+        False,
+        None,
+        "escalate",
+    )
+    assert re.search(r"^8 +4 h$", run("observe", "tickets.csv", "T(close)"), re.M)
+    for _ in range(2):
+        run("observe", "tickets.csv", "T(close)", "--unit", "min", "-o", "seen.csv")
+    assert pd.read_csv("seen.csv", index_col="case").loc["8", ["observed", "unit"]].tolist() == [
+        240,
+        "min",
+    ]
+
+
+def test_the_version_is_the_one_that_is_cited(capsys):
+    with pytest.raises(SystemExit):
+        main(["--version"])
+    version = capsys.readouterr().out.removeprefix("pptpp ")
+    assert f"\nversion: {version}" in (Path(__file__).parents[2] / "CITATION.cff").read_text(
+        "utf-8"
+    )
+
+
 def test_simulated_cases_read_back(run):
     run("simulate", DESK, "-n", "30", "--seed", "0", "-o", "cases.csv")
     log = pptpp.read_log("cases.csv", closing="close")
@@ -94,7 +122,9 @@ def test_simulated_cases_read_back(run):
         (["X[1]", "-o", "scores.docx"], "format"),
         (["X[1]", "--log", "tickets.csv", "-o", "./tickets.csv"], "is the input"),
         (["T(close)", "--log", "tickets.csv", "--sort"], "one number a case"),
-        (["X[1]", "--attribute", "priority"], "NAME=VALUE"),
+        (["X[1]", "--set", "priority"], "NAME=VALUE"),
+        (["X[1]", "--attribute", "priority=high"], "Unrecognised"),
+        (["X[1]", "--attributes", "priority=high"], "--set NAME=VALUE"),
     ],
 )
 def test_errors_exit_2_with_their_cause(run, arguments, message):

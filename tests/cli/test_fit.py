@@ -45,9 +45,9 @@ def test_a_users_model_is_named_as_module_and_class(capsys):
     own, watched = "tests.learning.samples:Rates", "--start 0 --until 10 --json"
     assert run(f"evaluate {own} window.csv {watched}") == 0
     assert json.loads(capsys.readouterr().out)["nll"] == pytest.approx(18.614, abs=1e-3)
-    assert run(f"fit window.csv -o model --start 0 --model {own}") == 0
+    assert run(f"fit window.csv -o model --start 0 --class {own}") == 0
     assert capsys.readouterr().err.startswith('Rates has no "end" site')
-    assert run(f"evaluate model window.csv --model {own} {watched}") == 0
+    assert run(f"evaluate model window.csv --class {own} {watched}") == 0
     assert json.loads(capsys.readouterr().out)["nll"] == pytest.approx(10, abs=0.05)
 
 
@@ -57,8 +57,8 @@ def test_a_users_model_is_named_as_module_and_class(capsys):
         ("fit absent.csv -o nowhere/model", "its folder does not exist"),
         ("fit absent.csv -o .", "it is a folder"),
         ("fit log.csv -o ./log.csv", "is the input log.csv"),
-        ("fit log.csv -o model --model absent:Mine", "Cannot import absent"),
-        ("fit log.csv -o model --model json:loads", "no subclass of pptpp.Model"),
+        ("fit log.csv -o model --class absent:Mine", "Cannot import absent"),
+        ("fit log.csv -o model --class json:loads", "no subclass of pptpp.Model"),
         ("evaluate absent log.csv", "no such file"),
         ("evaluate log.csv log.csv", "not a pptpp model"),
         ("evaluate absent log.csv --plot plot.doc", "must end in"),

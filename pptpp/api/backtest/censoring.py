@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 from pptpp.api.backtest.outcomes import Outcomes
 from pptpp.api.backtest.scores import mean
@@ -91,8 +92,7 @@ def lasting(watches: pd.DataFrame, times: np.ndarray) -> np.ndarray:
     >>> lasting(watches, np.array([1, 1.5, 3.5]))
     array([1.   , 0.75 , 0.375])
     """
-    reach = np.sort(watches["limit"].fillna(watches["end"]))
-    limits, stopped = np.unique(watches["limit"].dropna(), return_counts=True)
-    survival = np.cumprod(1 - stopped / (len(reach) - reach.searchsorted(limits)))
-    # A decision at the very limit may have been rounded to just after it.
-    return np.append(1.0, survival)[limits.searchsorted(times * (1 - 1e-9))]
+    limits = watches["limit"]
+    lengths = stats.CensoredData(limits.dropna(), right=watches["end"][limits.isna()])
+    # A decision at the very limit counts, and may have been rounded to just after it.
+    return stats.ecdf(lengths).sf.evaluate(np.nextafter(times * (1 - 1e-9), -np.inf))

@@ -5,7 +5,6 @@ every moment is a candidate, and each is kept by a coin of its own.
 """
 
 import math
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,7 +14,7 @@ import pandas as pd
 
 from pptpp.errors import Error
 from pptpp.events import Log, clock
-from pptpp.units import SECONDS, convert
+from pptpp.units import convert, read_duration
 
 # Each cut holds a copy of its case, so cuts are worked through this many events at a time.
 _CHUNK_EVENTS = 2_000_000
@@ -108,14 +107,11 @@ def _several(given: Any, name: str) -> tuple[Any, ...]:
 
 
 def _duration(age: Any, unit: str | None) -> float:
-    if hasattr(age, "total_seconds"):
-        age = f"{age.total_seconds()}s"
-    found = re.fullmatch(rf"([\d.e+-]+)\s*({'|'.join(SECONDS)}|t)?", str(age).strip())
-    amount = float(pd.to_numeric(found[1], errors="coerce")) if found else math.nan
-    if not (found and 0 <= amount < 1e12):
+    amount, given = read_duration(age) or (math.nan, None)
+    if not 0 <= amount < 1e12:
         raise Error(f'An age is a time from the case\'s start, such as "4h" or "2d", not {age!r}.')
-    if found[2] in (None, "t"):
+    if given in (None, "t"):
         return amount
     if unit is None:
         raise Error(f"The model counts in plain numbers, so give the age {age!r} without a unit.")
-    return convert(amount, found[2], unit)
+    return convert(amount, given, unit)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pptpp.api.arguments import check_seed, named_queries, sites_of
+from pptpp.api.arguments import check_seed, sites_of
 from pptpp.api.backtest import baseline, scores
 from pptpp.api.backtest.censoring import Weights, weigh
 from pptpp.api.backtest.forecasts import forecast, level_of
@@ -19,7 +19,7 @@ from pptpp.api.situations import as_log
 from pptpp.engines import Engine
 from pptpp.errors import Error, quoted
 from pptpp.protocol import FEW_CASES, Model
-from pptpp.query import compile_query
+from pptpp.query import compile_query, named_queries
 
 CUTS = 2000
 # The baseline costs no model calls, so it learns from more cuts of a training log than are scored.

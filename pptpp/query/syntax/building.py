@@ -8,16 +8,14 @@ from __future__ import annotations
 
 import math
 import numbers
-import re
 from collections.abc import Iterable
 from dataclasses import replace
-from datetime import timedelta
 from typing import Any, NoReturn
 
 from pptpp.display.markup import verbatim
 from pptpp.errors import Error
 from pptpp.query.syntax import tree
-from pptpp.units import SECONDS
+from pptpp.units import read_duration
 
 never = math.inf
 
@@ -263,11 +261,6 @@ def _from_one(number: Any) -> int:
 def _constant(given: Any) -> tree.Constant:
     if isinstance(given, numbers.Real) and float(given) > -math.inf:
         return tree.Constant(float(given))
-    if isinstance(given, timedelta):
-        whole = (u for u in ("d", "h", "min") if given.total_seconds() % SECONDS[u] == 0)
-        unit = next(whole, "s")
-        return tree.Constant(given.total_seconds() / SECONDS[unit], unit)
-    pattern = rf"\s*(-?[0-9]*\.?[0-9]+)\s*({'|'.join(SECONDS)}|t)\s*"
-    if isinstance(given, str) and (found := re.fullmatch(pattern, given)):
-        return tree.Constant(float(found[1]), found[2])
+    if (found := read_duration(given)) and found[1] and math.isfinite(found[0]):
+        return tree.Constant(*found)
     raise Error(f'{given!r} is not a number, a timedelta or a duration such as "2h".')

@@ -1,9 +1,10 @@
 """Text to syntax tree: one query, or a file of named ones."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import charset_normalizer
 
@@ -45,6 +46,16 @@ def read_queries(path: str | os.PathLike[str]) -> dict[str, tree.Query]:
     if text is None:
         raise Error(f"{path} is not a text file. Save the queries as UTF-8.")
     return parse_file(str(text), str(path))
+
+
+def named_queries(query: Any) -> Mapping[str, Any] | None:
+    """The queries of a file or a dict; None for a single query."""
+    is_file = isinstance(query, str) and query.lower().endswith(".pq") and "#" not in query
+    if is_file or isinstance(query, os.PathLike):
+        return read_queries(query)
+    if isinstance(query, Mapping) and not query:
+        raise Error("The dict of queries is empty.")
+    return query if isinstance(query, Mapping) else None
 
 
 def _queries(text: str, file: str | None) -> dict[str, tree.Query]:

@@ -5,8 +5,8 @@ from pptpp.query.syntax import limits, tree
 _WHAT = {tree.Tau: "an event's number", tree.Count: "a count"}
 
 
-def is_time(term: tree.Term) -> bool:
-    return isinstance(tree.uncapped(term), tree.Time | tree.Delay)
+def is_time(term: tree.Node) -> bool:
+    return isinstance(term, tree.Term) and isinstance(tree.uncapped(term), tree.Time | tree.Delay)
 
 
 def speaks_of_time(node: tree.Node) -> bool:
