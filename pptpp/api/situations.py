@@ -10,6 +10,7 @@ import pandas as pd
 
 from pptpp.errors import Error, quoted
 from pptpp.events import Log, clock, history_log, read_log
+from pptpp.events.read.formats import is_table
 from pptpp.learning import unreadable
 from pptpp.protocol import FEW_CASES, Model, Sites
 
@@ -83,7 +84,7 @@ def situate(
         errors = {at: f"Case {quoted(history.id)}: {why}" for at, why in found.errors.items()}
         return replace(found, errors=errors, single=True)
     is_path = isinstance(history, os.PathLike) or (isinstance(history, str) and sites.timed)
-    if is_path or isinstance(history, Log | pd.DataFrame):
+    if is_path or isinstance(history, Log) or is_table(history):
         return _situate_log(model, sites, as_log(model, history), now, attributes)
     if isinstance(history, str):
         history = model.split(history)

@@ -18,14 +18,14 @@ import dask.dataframe
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.dataset
 from dask import delayed
 
 from pptpp.cluster.witnesses import witnesses
 from pptpp.errors import Error
 from pptpp.events import Log, read_log
 from pptpp.events.read.columns import Columns, choose, find
-from pptpp.events.read.formats.parquet import unreadable
+from pptpp.events.read.formats.arrow import restored
+from pptpp.events.read.formats.parquet import dataset_at, parquet_faults
 from pptpp.events.read.ordering import steps_within
 from pptpp.events.read.rows import LIFECYCLES, joined_times, located
 from pptpp.events.values.table import HEAD_ROWS, Table, distinct, encode, names_in, trimmed
@@ -50,12 +50,10 @@ class Layout:
     def load(self, groups: list[Any], first: int, count: int) -> pa.Table:
         """Consecutive row groups, with each row's number in the dataset and its shard."""
         wanted = list(self.stored.values())
-        with located(self.name):
-            try:
-                table = pa.concat_tables(g.to_table(self.schema, wanted) for g in groups)
-            except (pa.ArrowException, OSError) as fault:
-                raise unreadable(fault) from None
-            table = table.rename_columns(list(self.stored))
+        with located(self.name), parquet_faults():
+            table = pa.concat_tables(g.to_table(self.schema, wanted) for g in groups)
+            columns = [restored(table[n], self.schema.field(n), self.schema) for n in wanted]
+            table = pa.table(columns, list(self.stored))
             shard = _shard_of(trimmed(table[self.columns.case]).fill_null("").to_numpy(), count)
         rows = np.arange(len(table)) + first + 1
         return table.append_column(_ROW, pa.array(rows)).append_column(_SHARD, pa.array(shard))
@@ -125,13 +123,10 @@ class Partitions:
     def of(path: str | os.PathLike[str], reading: Mapping[str, Any]) -> "Partitions | None":
         """None for a log that only one process can read: one stream, or marks pooled by count."""
         with located(os.fspath(path)):
-            try:
-                place = Path(path).expanduser().resolve()
-                dataset = pyarrow.dataset.dataset(place, format="parquet", partitioning="hive")
+            with parquet_faults():
+                dataset = dataset_at(Path(path).expanduser())
                 groups = [g for file in dataset.get_fragments() for g in file.split_by_row_group()]
                 head = dataset.head(100 * HEAD_ROWS)
-            except (pa.ArrowException, OSError) as fault:
-                raise unreadable(fault) from None
             if not head.num_rows:
                 return None
             table = Table.of(head, lambda row: f"row {row + 1}")

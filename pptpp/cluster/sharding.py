@@ -12,8 +12,8 @@ from dask import delayed
 
 from pptpp.cluster.partitions import EVENTS_A_SHARD, Gather, Partitions
 from pptpp.events import Log, clock, read_log
-from pptpp.events.read.formats import READERS
-from pptpp.events.read.formats.files import suffix
+from pptpp.events.read.formats import format_of
+from pptpp.events.read.formats.files import File
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ def _is_parquet(source: Any) -> bool:
     if not isinstance(source, str | os.PathLike):
         return False
     path = Path(source).expanduser()
-    return path.is_dir() or (path.is_file() and READERS.get(suffix(path)) == "parquet")
+    return path.exists() and not File(path).compressed and format_of(path) == "parquet"
 
 
 def _latest(log: Log) -> Any:

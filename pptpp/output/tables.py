@@ -17,7 +17,7 @@ import pyarrow.parquet
 from pptpp.errors import Error
 from pptpp.writing import FilePath, Output, replacing
 
-_FORMULA = re.compile(r"[\t\r\n]|\s*[-=+@－＝＋＠]")
+_FORMULA = re.compile(r"'*([\t\r\n]|\s*[-=+@－＝＋＠])")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _LONGEST_LINE = 1_000_000
 

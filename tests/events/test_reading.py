@@ -160,8 +160,10 @@ def test_attributes_are_those_of_the_first_event():
     assert list(log.attributes["zip"]) == ["01234", "98765", "55555"]
 
 
-def test_a_word_among_numbers_is_pointed_out():
-    with pytest.warns(UserWarning, match='"about 9" is not'):
+def test_a_word_among_numbers_does_not_make_them_categories():
+    ages = read_log(frame().assign(age=["1"] * 6 + ["Unknown"]), attributes="age").attributes["age"]
+    np.testing.assert_array_equal(ages, [1, 1, np.nan])
+    with pytest.raises(Error, match=r'row 6.*"about 9" is not'):
         read_log(frame().assign(age=["1"] * 6 + ["about 9"]), attributes="age")
 
 
@@ -195,8 +197,10 @@ def test_an_id_that_first_repeats_far_down_is_the_case(write):
 
 
 def test_a_first_event_is_never_taken_for_the_header(write):
-    with pytest.raises(Error, match="no header"):
-        read_log(write("2024-03-01\n2024-03-02\n2024-03-05\n"))
+    assert list(read_log(write("2024-03-01\n2024-03-02\n2024-03-05\n")).time) == [0, 24, 96]
+    path = write("7,0.5,a\n7,1.5,b\n")
+    log = read_log(path, case="column 1", time="column 2", mark="column 3")
+    assert rows(log) == [("7", 0.5, "a"), ("7", 1.5, "b")]
 
 
 def test_dates_and_datetimes_in_one_column_keep_their_hours():

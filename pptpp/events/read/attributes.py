@@ -1,6 +1,6 @@
 """Attributes of cases, as they stood at each case's first event."""
 
-import warnings
+import shlex
 
 import numpy as np
 import pyarrow as pa
@@ -8,7 +8,8 @@ import pyarrow.compute as pc
 
 from pptpp.errors import quoted
 from pptpp.events.values.numerals import is_number, present, read_numbers
-from pptpp.events.values.table import BadValue, flags, is_text, trimmed
+from pptpp.events.values.table import BadValue, encode, flags, is_text, label
+from pptpp.events.values.times import DURATION, read_times
 
 
 def _without_sign(text: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -20,28 +21,49 @@ def _without_sign(text: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def read_attribute(
-    name: str, column: pa.ChunkedArray, rows: np.ndarray, decimal: str | None
+    name: str,
+    column: pa.ChunkedArray,
+    rows: np.ndarray,
+    decimal: str | None,
+    kind: str | None = None,
 ) -> np.ndarray:
-    """The values in `rows` (-1 for none): float64 if all are numbers, else text or None."""
+    """The values in `rows` (-1 for none): float64 for a "number", text or None for a "category".
+
+    With no `kind`, the values tell. A word in a column that is said to be a number is missing.
+    """
     values = column.take(pa.array(rows, mask=rows < 0))
-    given = _without_sign(present(values))
-    numbers = is_number(given)
-    words = flags(given.is_valid()) & ~numbers
-    if numbers.sum() > words.sum() > 0:
-        word = quoted(given[int(words.argmax())].as_py())
-        warnings.warn(
-            f"Most values of the attribute {quoted(name)} are numbers, but {word} is not, so all "
-            "are read as categories.",
-            stacklevel=3,
-        )
-    # A leading zero makes a code, such as a postcode, of what looks like a number.
-    codes = flags(pc.match_substring_regex(given, r"^0\d"))
-    if pa.types.is_dictionary(column.type) or words.any() or codes.any():
-        texts = trimmed(values).to_pylist()
-        # Spreadsheets, databases and Python each spell true and false their own way.
-        truths = {t: t.lower() for t in set(texts) if t and t.lower() in ("true", "false")}
-        return np.array([truths.get(text, text) for text in texts], dtype=object)
     try:
-        return np.array(read_numbers(given, decimal if is_text(values) else "."))
+        given = _without_sign(present(values))
+        if kind != "category" and _holds_durations(values, given):
+            return read_times(values).values
+        numbers = is_number(given)
+        if (kind or _kind(name, values, given, numbers)) == "number":
+            given = pc.if_else(numbers, given, None)
+            return np.array(read_numbers(given, decimal if is_text(values) else "."))
     except BadValue as bad:
         raise BadValue(int(rows[bad.row]), bad.problem) from None
+    codes, texts = encode(values)
+    # Spreadsheets, databases and Python each spell true and false their own way.
+    levels = [t.lower() if t.lower() in ("true", "false") else label(t) for t in texts.to_pylist()]
+    return np.array([*levels, None], dtype=object)[codes]
+
+
+def _holds_durations(values: pa.ChunkedArray, given: pa.ChunkedArray) -> bool:
+    spelt = pc.all(pc.match_substring_regex(given, DURATION)).as_py()
+    return pa.types.is_duration(values.type) or (is_text(values) and bool(spelt))
+
+
+def _kind(name: str, values: pa.ChunkedArray, given: pa.ChunkedArray, numbers: np.ndarray) -> str:
+    # A leading zero makes a code, such as a postcode, of what looks like a number.
+    if pa.types.is_dictionary(values.type) or flags(pc.match_substring_regex(given, r"^0\d")).any():
+        return "category"
+    words = flags(given.is_valid()) & ~numbers
+    if numbers.sum() > words.sum() > 0:
+        row = int(words.argmax())
+        raise BadValue(
+            row,
+            f"most values of this attribute are numbers, but {quoted(given[row].as_py())} is not. "
+            f'To take such words as missing, give attributes={{{quoted(name)}: "number"}} '
+            f'(--attributes {shlex.quote(name + "=number")}); for codes, give "category".',
+        )
+    return "category" if words.any() else "number"

@@ -7,8 +7,12 @@ import pyarrow.compute as pc
 from pptpp.errors import quoted
 from pptpp.events.values.table import BadValue, flags, trimmed
 
-_MISSING = ["na", "n/a", "nan", "nat", "null", "none", "\\n", "-", "?"]
-_MISSING += ["#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "inf", "-inf"]
+SHEET_ERRORS = ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!", "#SPILL!"]
+"""What a spreadsheet shows for a formula that fails."""
+
+_MISSING = ["na", "n/a", "n.a.", "nan", "<na>", "nat", "null", "none", "nil", "\\n", "inf", "-inf"]
+_MISSING += ["-", "--", "–", "—", ".", "?", "unknown", "missing", "tbd", "not available"]
+_MISSING += [error.lower() for error in SHEET_ERRORS]
 
 _SPACES = "'’ \u00a0\u202f"
 

@@ -5,6 +5,7 @@ ambiguous, and a log has few distinct dates, so each spelling is tried on all of
 """
 
 import re
+from dataclasses import dataclass
 from datetime import datetime
 
 import numpy as np
@@ -13,19 +14,26 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pptpp.errors import Error, quoted
-from pptpp.events.values.table import BadValue, encode, flags
+from pptpp.events.values.table import HEAD_ROWS, BadValue, encode, flags
+from pptpp.events.values.zones import ZONE, written_offset
 
 DATE_DIRECTIVES = re.compile("%[dmbBjyY]")
 
-_ZONE = r"(?:Z|UTC|GMT|(?:UTC|GMT)?[+-]\d\d?(?::?\d\d)?)"
 _CLOCK = (
     r"(?P<hour>\d\d?)[:.](?P<minute>\d\d)(?:[:.](?P<second>\d\d)(?:[.,:](?P<fraction>\d+))?)?"
     r"[\s\pZ]*(?P<half>[ap]\.?m\.?)?"
 )
 _PARTS = (
-    rf"(?i)^(?P<date>.+?)(?:(?:[T\s\pZ,_:]+|,? at | - ){_CLOCK}\s*(?P<zone>{_ZONE})?(?: UTC)?)?$"
+    rf"(?i)^(?P<date>.+?)(?:(?:[T\s\pZ,_:]+|,? at | - ){_CLOCK}\s*(?P<zone>{ZONE})?"
+    r"(?: [A-Z]{3,5}|\[[\w/+-]+\])??)?$"
 )
-_OFFSET = re.compile(r"([+-])(\d\d?):?(\d\d)?$")
+# Spellings that do not fall into those parts until they are rewritten: 20250304T1015, and C's
+# and Java's Tue Mar 4 10:15:00 CET 2025.
+_REWRITTEN = {
+    r"^(\d{8}|\d{4}-\d\d-\d\d)[T _-](\d\d)(\d\d)(\d\d)": r"\1 \2:\3:\4",
+    r"^(\d{8}|\d{4}-\d\d-\d\d)[T _-](\d\d)(\d\d)(\D|$)": r"\1 \2:\3\4",
+    r"^(\pL{3} \pL{3}) +(\d\d?) (\d\d:.*) (\d{4})$": r"\1 \2 \4 \3",
+}
 _WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?\s+", re.IGNORECASE)
 _DATES = [
     *(sign.join(["%Y", "%m", "%d"]) for sign in ("-", "/", ".", "")),
@@ -48,22 +56,45 @@ _DATES = [
 ]
 
 
+@dataclass(frozen=True)
+class Dates:
+    """Written dates: datetime64[us] on the wall clock, and how they were spelt.
+
+    `utc_offset` is in minutes, if the text has any. `nanoseconds` are those past each microsecond.
+    """
+
+    local: np.ndarray
+    spelling: str
+    utc_offset: np.ndarray | None
+    nanoseconds: np.ndarray
+
+
 def read_dates(
-    text: pa.ChunkedArray, time_format: str | None, preferred: str | None, lenient: bool
-) -> tuple[np.ndarray, np.ndarray | None, str]:
-    """Wall-clock datetime64[us], UTC offsets in minutes if the text has any, and the spelling.
+    text: pa.ChunkedArray,
+    time_format: str | None,
+    preferred: str | None,
+    lenient: bool,
+    zone: str | None,
+) -> Dates:
+    """Read dates, each with any time of day and offset that follows it.
 
     `time_format` is the spelling of the whole value or of its date. `preferred` settles an
-    ambiguity. An unreadable value is an error, or NaT if `lenient`.
+    ambiguous date, and `zone` an ambiguous abbreviation. An unreadable value is an error, or NaT if
+    `lenient`.
     """
     if time_format and re.search("%[HIcXT]", time_format):
-        local, zones = _spelt_out(text, time_format)
+        local, nanoseconds, zones = _spelt_out(text, time_format)
         spelling = time_format
     else:
-        parts = pc.extract_regex(text, _PARTS)
+        plain, sample = text, text.drop_null()[:HEAD_ROWS]
+        for pattern, replacement in _REWRITTEN.items():
+            if flags(pc.match_substring_regex(sample, pattern)).any():
+                plain = pc.replace_substring_regex(plain, pattern, replacement)
+        parts = pc.extract_regex(plain, _PARTS)
         codes, dates = encode(pc.struct_field(parts, "date"))
         days, spelling = _settle(dates.to_pylist(), codes, time_format, preferred)
-        local = np.append(days, np.datetime64("NaT", "us"))[codes] + _time_of_day(parts)
+        clock, nanoseconds = _time_of_day(parts)
+        local = np.append(days, np.datetime64("NaT", "us"))[codes] + clock
         zones = pc.struct_field(parts, "zone")
     readable = ~np.isnat(local)
     unreadable = flags(text.is_valid()) & ~readable
@@ -78,7 +109,7 @@ def read_dates(
     codes, names = encode(zones)
     zoned = (codes >= 0) & readable
     if not zoned.any():
-        return local, None, spelling
+        return Dates(local, spelling, None, nanoseconds)
     if (readable & ~zoned).any():
         rows = sorted([int(zoned.argmax()), int((readable & ~zoned).argmax())])
         first, second = (quoted(text[row].as_py()) for row in rows)
@@ -87,31 +118,51 @@ def read_dates(
             f"times with and without a UTC offset are mixed ({first} and {second}), so their "
             "order is unknown. Give an offset on all of them or on none.",
         )
-    return local, offset_minutes(names)[codes], spelling
+    return Dates(local, spelling, utc_offsets(codes, names.to_pylist(), zone), nanoseconds)
 
 
-def offset_minutes(endings: pa.Array) -> np.ndarray:
-    """The UTC offset that each text ends with; 0 for Z, UTC or GMT."""
-    found = [_OFFSET.search(ending) for ending in endings.to_pylist()]
-    return np.array(
-        [int(f"{m[1]}{int(m[2]) * 60 + int(m[3] or 0)}") if m else 0 for m in found], np.int16
-    )
+def utc_offsets(codes: np.ndarray, endings: list[str], zone: str | None) -> np.ndarray:
+    """Each row's offset in minutes, from its index into the distinct `endings` of a column."""
+    # Beside its own summer time, CST is America's and not China's.
+    zone = zone or ("America/Chicago" if "CDT" in endings else None)
+    offsets = [written_offset(ending, zone) for ending in endings]
+    if None in offsets:
+        at = offsets.index(None)
+        raise BadValue(
+            int((codes == at).argmax()),
+            f"{endings[at]} is not the name of one time zone. Say which is meant with timezone= "
+            '(--timezone), such as "Asia/Kolkata".',
+        )
+    return np.array([*offsets, 0], np.int16)[codes]
 
 
-def _spelt_out(text: pa.ChunkedArray, spelling: str) -> tuple[np.ndarray, pa.ChunkedArray]:
+def _spelt_out(
+    text: pa.ChunkedArray, spelling: str
+) -> tuple[np.ndarray, np.ndarray, pa.ChunkedArray]:
+    """Wall-clock times, their nanoseconds, and their zones as written."""
     zones = pa.chunked_array([pa.nulls(len(text), pa.string())])
-    if spelling.endswith(("%z", "%Z")):
-        parts = pc.extract_regex(text, rf"^(?P<local>.+?)\s*(?P<zone>{_ZONE})$")
-        text, zones = pc.struct_field(parts, "local"), pc.struct_field(parts, "zone")
-        spelling = spelling[:-2].rstrip()
+    before, *after = re.split("(?:%:?z|%Z)(?: ?%Z)?", spelling, maxsplit=1)
+    if after:
+        # pandas reads no column of several offsets as wall-clock times, so the zone is cut out.
+        end = re.sub("%.", r"[\\pL\\d]+", re.escape(after[0])).replace(r"\ ", " +")
+        pattern = rf"^(?P<before>.*?)\s*(?P<zone>{ZONE})(?: [A-Z]{{3,5}})??(?P<after>{end})$"
+        parts = pc.extract_regex(text.cast(pa.string()), pattern)
+        head, zones, tail = (pc.struct_field(parts, name) for name in ("before", "zone", "after"))
+        text = pc.binary_join_element_wise(head, tail, "")
+        spelling = before.rstrip() + after[0]
+    # pandas takes these words for the present, whatever the format.
+    values = text.to_pandas()
+    values = values.mask(values.isin(["now", "today"]))
     try:
-        local = pd.to_datetime(text.to_pandas(), format=spelling, errors="coerce")
+        local = pd.to_datetime(values, format=spelling, errors="coerce")
     except (ValueError, re.error) as fault:
         raise Error(f"{quoted(spelling)} is not a usable time format: {fault}") from None
-    return local.to_numpy("M8[us]"), zones
+    return local.to_numpy("M8[us]"), local.dt.nanosecond.fillna(0).to_numpy(np.int16), zones
 
 
-def _time_of_day(parts: pa.ChunkedArray) -> np.ndarray:
+def _time_of_day(parts: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
+    """The time since midnight in microseconds, and the nanoseconds past them."""
+
     def number(name: str, digits: int = 0) -> np.ndarray:
         text = pc.struct_field(parts, name).fill_null("")
         if digits:
@@ -124,8 +175,9 @@ def _time_of_day(parts: pa.ChunkedArray) -> np.ndarray:
     midnight = (hour == 24) & (minute == 0) & (second == 0)
     valid = ((hour < np.where(early | late, 13, 24)) | midnight) & (minute < 60) & (second <= 60)
     hour = np.where(early | late, hour % 12 + 12 * late, hour)
-    ticks = ((hour * 60 + minute) * 60 + second) * 1_000_000 + number("fraction", 6)
-    return np.where(valid, ticks.view("m8[us]"), np.timedelta64("NaT", "us"))
+    micro, nano = np.divmod(number("fraction", 9), 1000)
+    ticks = ((hour * 60 + minute) * 60 + second) * 1_000_000 + micro
+    return np.where(valid, ticks.view("m8[us]"), np.timedelta64("NaT", "us")), nano.astype(np.int16)
 
 
 def _settle(

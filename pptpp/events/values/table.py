@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,6 +18,7 @@ HEAD_ROWS = 1000
 
 _ALIKE = ("string", "integer", "floating", "mixed-integer-float", "timedelta", "timedelta64")
 _BLANKS = " \t\r\n\v\f\0\u00a0\u2009\u200b\u202f\u3000\ufeff"
+_INVISIBLE = str.maketrans("\u00a0\u2007\u2009\u202f", "    ", "\u00ad\u200b\u200e\u200f\ufeff")
 
 
 class BadValue(Error):
@@ -38,6 +40,7 @@ class Table:
         roles: the columns of case, time and mark where the format fixes them; False for none.
         cases: the ids of all cases, where the format can hold one without events.
         verbatim: whether blanks in a mark are part of it.
+        encoding: the encoding in which text was read.
         load_as: a faster `load` for a format of text, which converts columns to given types as it
             reads them. It gives None if they do not fit.
     """
@@ -48,6 +51,7 @@ class Table:
     roles: dict[str, str | bool] = field(default_factory=dict)
     cases: Sequence[str] = ()
     verbatim: bool = False
+    encoding: str | None = None
     load_as: Callable[[dict[str, pa.DataType]], pa.Table | None] = lambda types: None
 
     @classmethod
@@ -102,7 +106,7 @@ def _spelt(value: Any) -> str:
     return text.encode(errors="replace").decode()
 
 
-def is_text(column: pa.ChunkedArray) -> bool:
+def is_text(column: pa.ChunkedArray | pa.Array) -> bool:
     """Whether a column holds strings."""
     return column.type in (pa.string(), pa.large_string())
 
@@ -120,6 +124,9 @@ def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
             pc.and_(pc.equal(pc.floor(column), column), pc.less(pc.abs(column), 9e18))
         ).as_py():
             column = column.cast(pa.int64(), safe=False)
+    if getattr(column.type, "tz", None):
+        # On Windows, Arrow has no table of time zones of its own.
+        return to_arrow(column.to_pandas().astype("string"))
     if pa.types.is_nested(column.type):
         raise BadValue(0, "it holds lists or records, where single values are needed.")
     try:
@@ -132,6 +139,17 @@ def trimmed(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """A column as text without surrounding blanks, and null where nothing is left."""
     text = pc.utf8_trim(as_text(column), _BLANKS)
     return pc.if_else(pc.equal(text, ""), None, text)
+
+
+def label(text: str) -> str:
+    """A mark or a category as a keyboard types it, so that two which print alike are one.
+
+    A Mac stores "ö" as two characters, and a web page puts a no-break space between words.
+
+    >>> label("open\\u00a0ticket") == "open ticket"
+    True
+    """
+    return unicodedata.normalize("NFC", text).translate(_INVISIBLE)
 
 
 def encode(column: pa.ChunkedArray, verbatim: bool = False) -> tuple[np.ndarray, pa.Array]:

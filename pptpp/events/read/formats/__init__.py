@@ -1,6 +1,6 @@
-"""Readers, one for each format. A reader takes a path and gives a `Table`.
+"""Readers, one for each format. A reader takes a `File` and gives a `Table`.
 
-To add a format, write a module with `read(path) -> Table` and name it in `READERS`.
+To add a format, write a module with `read(file) -> Table` and name it in `READERS`.
 """
 
 import importlib
@@ -11,8 +11,8 @@ from typing import Any
 import pandas as pd
 
 from pptpp.errors import Error
-from pptpp.events.read.formats import frame, lists
-from pptpp.events.read.formats.files import suffix
+from pptpp.events.read.formats import arrow, frame, lists
+from pptpp.events.read.formats.files import File
 from pptpp.events.values.table import Table
 
 READERS = {
@@ -38,23 +38,32 @@ def name_of(source: Any) -> str:
     return "The list" if isinstance(source, list | tuple) else f"The {type(source).__name__}"
 
 
-def read_table(source: Any, sheet: str | None = None) -> Table:
-    """The rows of a file, a DataFrame or lists."""
+def is_table(source: Any) -> bool:
+    """Whether `source` is a table in memory: of pandas, Arrow, Polars, DuckDB or the like."""
+    return isinstance(source, pd.DataFrame) or arrow.is_stream(source)
+
+
+def format_of(path: Path) -> str:
+    """The module that reads a file or a folder."""
+    return "parquet" if path.is_dir() else READERS.get(File(path).suffix, "delimited")
+
+
+def read_table(source: Any, sheet: str | None = None, encoding: str | None = None) -> Table:
+    """The rows of a file, a table in memory, or lists. Only text has an `encoding`."""
     if isinstance(source, pd.DataFrame):
         return frame.read(source)
     if isinstance(source, list | tuple | dict):
         return lists.read(source)
-    if hasattr(source, "to_pandas"):
-        return frame.read(source.to_pandas())
+    if arrow.is_stream(source):
+        return arrow.read(source)
     if not isinstance(source, str | os.PathLike):
         raise Error("a log is read from a path, a DataFrame or a list of cases.")
-    path = Path(source).expanduser()
     try:
+        path = Path(source).expanduser()
         path.stat()
-    except (OSError, ValueError) as fault:
+    except (OSError, ValueError, RuntimeError) as fault:
         raise Error(f"cannot open the file: {getattr(fault, 'strerror', fault)}.") from None
-    module = "parquet" if path.is_dir() else READERS.get(suffix(path), "delimited")
+    module = format_of(path)
     if sheet is not None and module != "workbook":
         raise Error("sheet was given, but only a workbook has sheets.")
-    reader = importlib.import_module(f"{__name__}.{module}")
-    return reader.read(path) if sheet is None else reader.read(path, sheet)
+    return importlib.import_module(f"{__name__}.{module}").read(File(path, encoding, sheet))

@@ -1,4 +1,4 @@
-"""CSV and TSV as spreadsheets and databases save them.
+"""CSV, TSV and columns padded with spaces, as spreadsheets and databases save them.
 
 Arrow reads the file. Python's `csv` module finds the separator and the header in its first rows,
 counts lines for a message, and reads a file whose rows differ in length.
@@ -6,80 +6,166 @@ counts lines for a message, and reads a file whose rows differ in length.
 
 import csv
 import io
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from pptpp.errors import Error, quoted
-from pptpp.events.read.formats.files import utf8
-from pptpp.events.read.formats.header import SEARCHED_ROWS, filled, find_header, roles_named
-from pptpp.events.values.table import HEAD_ROWS, Table, distinct
+from pptpp.events.read.formats.damage import check_last_row, check_quotes
+from pptpp.events.read.formats.files import File
+from pptpp.events.read.formats.header import (
+    SEARCHED_ROWS,
+    filled,
+    find_header,
+    is_value,
+    roles_named,
+)
+from pptpp.events.values.table import HEAD_ROWS, Table, as_text, distinct
 
 _SEPARATORS = ",;\t|"
+# Columns are parted by any run of blanks but that between a date and its time of day; or, where
+# values have blanks in them, by two or more.
+_PADDINGS = (
+    rb'("[^"\r\n]*"|\d[-/.]\d+ \d\d?:\d\d\S*(?: [AP]M\b)?)|[ \t]+',
+    rb'("[^"\r\n]*")|[ \t]{2,}|\t',
+)
+# Writers of CSV, ours among them, put an apostrophe before what a spreadsheet would run.
+_FORMULA = r"'*(?:[\t\r\n]|\s*(?:[-=+@]|－|＝|＋|＠))"
 
 
 @dataclass(frozen=True)
 class Layout:
-    """A file's separator and column names, and how many lines stand before its first row."""
+    """A file's separator and column names, and how many lines stand before its first row.
+
+    `padding` is the pattern of the blanks that stand for the separator, if any do.
+    """
 
     separator: str
     names: list[str]
     skipped: int
+    padding: bytes | None = None
+
+    def rows(self, data: bytes) -> Iterator[tuple[int, list[str]]]:
+        """Each row under the header, with the number of its first line."""
+        ended = []
+
+        def lines() -> Iterator[str]:
+            yield from islice(_lines(data), self.skipped, None)
+            ended.append(True)
+
+        reader = csv.reader(lines(), delimiter=self.separator, skipinitialspace=True)
+        line = self.skipped + 1
+        try:
+            for row in reader:
+                if ended:
+                    raise csv.Error
+                if row:
+                    yield line, row
+                line = self.skipped + reader.line_num + 1
+        except csv.Error:
+            raise Error(f"line {line} opens a quote that is not closed.") from None
 
 
-def read(path: Path) -> Table:
+def read(file: File) -> Table:
     """The rows under the header, all as text."""
-    data = utf8(path)
-    return table_of(path, data, find_layout(data))
+    data, encoding = file.utf8()
+    return table_of(file, data, encoding, find_layout(data))
 
 
-def table_of(path: Path, data: bytes, layout: Layout) -> Table:
-    """The rows of `data`, which is the text of `path`."""
+def table_of(file: File, data: bytes, encoding: str, layout: Layout) -> Table:
+    """The rows of `data`, which is the text of `file`."""
     # The text is as large as the columns read from it, so it is let go at the first chance.
-    held = [data]
+    held = [unpadded(data, layout.padding)]
+    head = _unprotected(_uneven(held[0], layout, layout.names, HEAD_ROWS))
+    check_last_row(held[0], layout.separator, head)
+
+    def text() -> bytes:
+        return held[0] if held else unpadded(file.utf8()[0], layout.padding)
+
+    def checked(whole: bytes, rows: pa.Table) -> pa.Table:
+        held.clear()
+        if b'"' in whole:
+            check_quotes(whole, layout.separator, len(layout.names), layout.skipped + len(rows))
+        return _unprotected(rows) if re.search(f"'{_FORMULA}".encode(), whole) else rows
 
     def load(names: list[str]) -> pa.Table:
-        text = held.pop() if held else utf8(path)
-        even = _even(text, layout, dict.fromkeys(names, pa.string()))
-        return even or _uneven(text, layout, names)
+        even = _even(whole := text(), layout, dict.fromkeys(names, pa.string()))
+        return checked(whole, even or _uneven(whole, layout, names))
 
     def load_as(types: dict[str, pa.DataType]) -> pa.Table | None:
-        if typed := _even(held[0] if held else utf8(path), layout, types):
-            held.clear()
-        return typed
+        typed = _even(whole := text(), layout, types)
+        return checked(whole, typed) if typed else None
 
     def place(row: int) -> str:
-        return f"line {next(islice(_rows(utf8(path), layout), row, None))[0]}"
+        return f"line {next(islice(layout.rows(text()), row, None))[0]}"
 
-    return Table(_uneven(data, layout, layout.names, HEAD_ROWS), load, place, load_as=load_as)
+    return Table(head, load, place, encoding=encoding, load_as=load_as)
 
 
 def find_layout(data: bytes) -> Layout:
     """The separator under which the header names most roles, and then has most columns."""
-    options = []
-    for separator in _SEPARATORS:
-        reader = csv.reader(_lines(data[: 2**20]), delimiter=separator, skipinitialspace=True)
-        try:
-            rows = [(row, reader.line_num) for row in islice(reader, SEARCHED_ROWS)]
-        except csv.Error:
-            continue
-        at = find_header([row for row, _ in rows])
-        header, line = rows[at]
-        below = [row for row, _ in rows[at + 1 :] if filled(row)]
-        even = 2 * sum(len(row) > 1 for row in below) >= len(below)
-        score = (roles_named(header), even and len(header))
-        options.append((score, Layout(separator, distinct(header), line)))
+    top = data[: 2**20]
+    options = [option for separator in _SEPARATORS if (option := _scored(top, separator))]
     if not options:
         raise Error("it is not a table: it has an unclosed quote, or a value of great length.")
-    return max(options, key=lambda option: option[0])[1]
+    (_, width), layout = max(options, key=lambda option: option[0])
+    if width > 1:
+        return layout
+    padded = (_scored(unpadded(top[: 2**16], padding), "\t", padding) for padding in _PADDINGS)
+    return max(filter(None, padded), key=lambda option: option[0], default=(0, layout))[1]
+
+
+def unpadded(data: bytes, padding: bytes | None) -> bytes:
+    """Text whose columns are padded with blanks, with tabs between them instead."""
+    if padding is None:
+        return data
+    tabbed = re.sub(padding, lambda found: found[1] or b"\t", data)
+    return re.sub(rb"(?m)^\t|\t(?=\r?$)", b"", tabbed)
+
+
+def _scored(
+    top: bytes, separator: str, padding: bytes | None = None
+) -> tuple[tuple[int, int], Layout] | None:
+    """The layout under a separator, with the roles that its header names and its width.
+
+    Under a padding, the rows that are as wide as the header count in place of the width.
+    """
+    reader = csv.reader(_lines(top), delimiter=separator, skipinitialspace=True)
+    try:
+        numbered = [(row, reader.line_num) for row in islice(reader, SEARCHED_ROWS)]
+    except csv.Error:
+        return None
+    rows = [row for row, _ in numbered]
+    header, first = find_header(rows)
+    below = [row for row in rows[first:] if filled(row)]
+    names = [re.sub(f"^'({_FORMULA})", r"\1", name) for name in header]
+    layout = Layout(separator, distinct(names), numbered[first - 1][1] if first else 0, padding)
+    roles = roles_named(header)
+    if padding is None:
+        wide = 2 * sum(len(row) > 1 for row in below) >= len(below)
+        return (roles, wide and len(header)), layout
+    # Prose and a lone column have blanks too, so the rows must be even and hold values.
+    even = sum(len(row) == len(header) for row in below)
+    valued = any(all(map(is_value, column)) for column in zip(*below, strict=False))
+    table = len(header) > 1 and even > 0.75 * len(below) and (valued or roles > 1)
+    return ((roles, even), layout) if table else None
 
 
 def _lines(data: bytes) -> io.TextIOWrapper:
     return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8", errors="replace", newline="")
+
+
+def _unprotected(rows: pa.Table) -> pa.Table:
+    for at, column in enumerate(rows.columns):
+        if not pa.types.is_timestamp(column.type):
+            text = pc.replace_substring_regex(as_text(column), f"^'({_FORMULA})", r"\1")
+            rows = rows.set_column(at, rows.column_names[at], text)
+    return rows
 
 
 def _even(data: bytes, layout: Layout, types: dict[str, pa.DataType]) -> pa.Table | None:
@@ -111,7 +197,7 @@ def _uneven(data: bytes, layout: Layout, names: list[str], limit: int | None = N
     width = len(layout.names)
     positions = [layout.names.index(name) for name in names]
     schema = pa.schema([(name, pa.string()) for name in names])
-    rows, batches = islice(_rows(data, layout), limit), []
+    rows, batches = islice(layout.rows(data), limit), []
     while batch := list(islice(rows, 2**16)):
         for line, row in batch:
             if len(row) > width and filled(row[width:]):
@@ -122,24 +208,3 @@ def _uneven(data: bytes, layout: Layout, names: list[str], limit: int | None = N
         columns = [[row[at] if at < len(row) else None for _, row in batch] for at in positions]
         batches.append(pa.record_batch(columns, schema=schema))
     return pa.Table.from_batches(batches, schema)
-
-
-def _rows(data: bytes, layout: Layout) -> Iterator[tuple[int, list[str]]]:
-    """Each row under the header, with the number of its first line."""
-    ended = []
-
-    def lines() -> Iterator[str]:
-        yield from islice(_lines(data), layout.skipped, None)
-        ended.append(True)
-
-    reader = csv.reader(lines(), delimiter=layout.separator, skipinitialspace=True)
-    line = layout.skipped + 1
-    try:
-        for row in reader:
-            if ended:
-                raise csv.Error
-            if row:
-                yield line, row
-            line = layout.skipped + reader.line_num + 1
-    except csv.Error:
-        raise Error(f"line {line} opens a quote that is not closed.") from None

@@ -2,81 +2,154 @@
 
 import bz2
 import gzip
+import io
 import lzma
-import math
+import zipfile
 import zlib
-from collections.abc import Callable, Iterator
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
 
-import charset_normalizer
+import chardet
+import pyarrow as pa
 
-from pptpp.errors import Error
-from pptpp.events.read import limits
+from pptpp.errors import Error, quoted
+from pptpp.events.read.limits import Swelling, check_size
 
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-_NOT_TEXT = (
-    "it is not text in UTF-8, Windows-1252, or UTF-16 with a byte order mark. "
-    "Save it as UTF-8, or give it the suffix of its format."
-)
-_OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-
-
-def suffix(path: Path) -> str:
-    """The suffix that names the format, in lower case: ".csv" for LOG.CSV.gz."""
-    last = path.suffix.lower()
-    return Path(path.stem).suffix.lower() if last in _OPENERS else last
+_BLOCK = 2**22
+# Those in which spreadsheets save CSV. Among all that exist, a few accents fit too many.
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp932", "cp949", "gb18030"]
+_ENCODINGS += [f"cp{page}" for page in range(1250, 1257)]
 
 
-def check_size(size: int, stored: int | None = None) -> None:
-    """Refuse more bytes than the limit, or than a real log would hold in `stored` bytes."""
-    if stored and size > max(limits.MAX_EXPANSION * stored, limits.EXPANSION_CHECKED_FROM):
-        raise Error(
-            f"it expands to more than the limit of {limits.MAX_EXPANSION} times its size. "
-            "If it is a log, decompress it or save it as CSV first."
-        )
-    if size > limits.MAX_BYTES:
-        raise Error(
-            f"it holds more than the limit of {limits.MAX_BYTES / 2**30:g} GiB. "
-            "Split it by case into several files."
-        )
+@dataclass(frozen=True)
+class File:
+    """A file, with what the user said of how to read it."""
+
+    path: Path
+    encoding: str | None = None
+    sheet: str | None = None
+
+    @property
+    def suffix(self) -> str:
+        """The suffix that names the format, in lower case: ".csv" for LOG.CSV.gz."""
+        name = self.path.name
+        if self._packing == ".zip":
+            with unpacking(), zipfile.ZipFile(self.path) as archive:
+                name = _only_member(archive).filename
+        elif self.compressed:
+            name = self.path.stem
+        return PurePosixPath(name).suffix.lower()
+
+    @property
+    def compressed(self) -> bool:
+        return self._packing in _OPENERS
+
+    @property
+    def _packing(self) -> str:
+        return self.path.suffix.lower()
+
+    def blocks(self) -> Iterator[bytes]:
+        """The content in pieces. A file that is cut short, damaged or swelling is an error."""
+        with unpacking(), self.path.open("rb") as stored:
+            check_size(size := self.path.stat().st_size)
+            if self.compressed:
+                yield from unpacked(_OPENERS[self._packing](stored), stored, Swelling())
+            else:
+                yield from iter(lambda: stored.read(max(size, _BLOCK)), b"")
+
+    def content(self) -> bytes:
+        """The whole content, decompressed."""
+        return joined(self.blocks()) if self.compressed else b"".join(self.blocks())
+
+    def utf8(self) -> tuple[bytes, str]:
+        """The text in UTF-8 without a byte order mark, and the encoding that it was read in."""
+        data, encoding = self.content(), self.encoding or "ascii"
+        if self.encoding or not data.isascii():
+            encoding = self.encoding or (
+                chardet.detect(data, max_bytes=len(data), include_encodings=_ENCODINGS)["encoding"]
+                or "utf-8"
+            )
+            try:
+                data = data.decode(encoding).removeprefix("\ufeff").encode()
+            except LookupError:
+                raise Error(f'{quoted(encoding)} is not an encoding, as "cp1250" is.') from None
+            except UnicodeError as fault:
+                raise _not_text(f"{encoding} ({fault})") from None
+        if b"\0" in data[:16]:
+            raise _not_text(encoding)
+        if not data or data.isspace():
+            raise Error("it is empty.")
+        return data, encoding
 
 
-def blocks(path: Path) -> Iterator[bytes]:
-    """The file's content in pieces. One that is cut short or damaged is an error."""
-    opener = _OPENERS.get(path.suffix.lower())
+@contextmanager
+def unpacking() -> Iterator[None]:
+    """Turn what the system and the decompressors raise into an `Error`."""
     try:
-        check_size(stored := path.stat().st_size)
-        with (opener or open)(path, "rb") as file:
-            size = 0
-            while block := file.read(2**24 if opener else max(stored, 2**24)):
-                check_size(size := size + len(block), stored)
-                yield block
-    except (EOFError, zlib.error, lzma.LZMAError, OSError) as fault:
+        yield
+    except (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, OSError) as fault:
         if isinstance(fault, OSError) and fault.errno:
             raise Error(f"cannot read the file: {fault.strerror}.") from None
         raise Error(f"the compressed file is cut short or damaged ({fault}).") from None
 
 
-def content(path: Path) -> bytes:
-    """The whole of the file, decompressed."""
-    return b"".join(blocks(path))
+def unpacked(stream: IO[bytes], stored: IO[bytes], swelling: Swelling) -> Iterator[bytes]:
+    """The blocks of a `stream` that decompresses `stored`, each checked before the next is made."""
+    with stream:
+        position = stored.tell()
+        while block := stream.read(_BLOCK):
+            swelling.add(len(block), stored.tell() - position)
+            position = stored.tell()
+            yield block
 
 
-def utf8(path: Path) -> bytes:
-    """The file's text in UTF-8, without a byte order mark."""
-    data = content(path)
-    if not data.isascii():
-        # Any text counts as plausible, or valid UTF-8 with rare letters is taken for Windows-1252.
-        matches = charset_normalizer.from_bytes(
-            data, cp_isolation=_ENCODINGS, threshold=math.inf, language_threshold=math.inf
-        )
-        valid = sorted(matches, key=lambda match: _ENCODINGS.index(match.encoding))
-        if not valid:
-            raise Error(_NOT_TEXT)
-        data = str(valid[0]).encode()
-    if b"\0" in data[:16]:
-        raise Error(_NOT_TEXT)
-    if not data or data.isspace():
-        raise Error("it is empty.")
-    return data
+def joined(blocks: Iterable[bytes]) -> bytes:
+    """The blocks as one, without holding them twice."""
+    whole = io.BytesIO()
+    whole.writelines(blocks)
+    return whole.getvalue()
+
+
+def open_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> IO[bytes]:
+    """A file in a zip archive. Python bounds what one read gives only if it is deflated."""
+    encrypted = member.flag_bits & 1
+    if encrypted or member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise Error("it has a password, or is not packed in the usual way. Unpack it first.")
+    return archive.open(member)
+
+
+def _only_member(archive: zipfile.ZipFile) -> zipfile.ZipInfo:
+    """The one file in an archive, apart from the hidden ones that a Mac adds."""
+    members = [
+        member
+        for member in archive.infolist()
+        if not member.is_dir() and not PurePosixPath(member.filename).name.startswith(".")
+    ]
+    if len(members) != 1:
+        names = ", ".join(quoted(member.filename) for member in members[:10])
+        raise Error(f"the archive holds {len(members)} files ({names}). Unpack it, and name one.")
+    return members[0]
+
+
+def _open_zip(stored: IO[bytes]) -> IO[bytes]:
+    archive = zipfile.ZipFile(stored)
+    return open_member(archive, _only_member(archive))
+
+
+def _not_text(encoding: str) -> Error:
+    return Error(
+        f"it is not text in {encoding}. Name its encoding with encoding= (--encoding), or give it "
+        "the suffix of its format."
+    )
+
+
+_OPENERS: dict[str, Callable[[IO[bytes]], Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zst": lambda stored: pa.CompressedInputStream(stored, "zstd"),
+    ".zip": _open_zip,
+}

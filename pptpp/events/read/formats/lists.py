@@ -1,6 +1,6 @@
 """Plain lists: of cases, of one case's events, or of rows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ def is_pair(event: Any) -> bool:
 
 
 def read(source: Sequence[Any] | Mapping[Any, Any]) -> Table:
-    """Cases in a list or by id, each a list of `(time, mark)` or of marks; or rows.
+    """Cases in a list or by id, each a list of `(time, mark)`, of marks or of times; or rows.
 
     A row is a dict, or a tuple `(case, time, mark)` or `(time, mark)`.
     """
@@ -37,6 +37,8 @@ def read(source: Sequence[Any] | Mapping[Any, Any]) -> Table:
         if all(_is_row(row, len(names)) for row in source):
             return frame.read(pd.DataFrame(list(source), columns=names, dtype=object))
     if not any(_is_list(event) for event in source):
+        if _are_times([source]):
+            return frame.read(pd.DataFrame({"time": source}, dtype=object))
         marks = pa.table({"mark": to_arrow(_spelt_marks(source))})
         return Table.of(marks, lambda row: f"event {row + 1}", roles={"time": False}, verbatim=True)
     return of_cases({str(number): events for number, events in enumerate(source)})
@@ -44,6 +46,22 @@ def read(source: Sequence[Any] | Mapping[Any, Any]) -> Table:
 
 def _is_list(value: Any) -> bool:
     return isinstance(value, list | tuple | np.ndarray | pd.Series)
+
+
+def _are_times(cases: Collection[Sequence[Any]]) -> bool:
+    """Whether cases of single values hold times, and not marks. Whole numbers can be either."""
+    values = [value for case in cases for value in case]
+    kind = pd.api.types.infer_dtype(values)
+    if kind not in ("floating", "mixed-integer-float"):
+        return kind.startswith(("date", "timedelta"))
+    if not any((np.diff(np.array(case, dtype=float)) < 0).any() for case in cases):
+        return True
+    if (np.array(values, dtype=float) % 1 > 0).any():
+        raise Error(
+            "its numbers have fractions, as times do, but are not in order. Sort the times of each "
+            "case, add them up if they are gaps, or give each event as (time, mark)."
+        )
+    return False
 
 
 def _spelt_marks(marks: Sequence[Any]) -> list[Any]:
@@ -62,7 +80,7 @@ def _is_row(row: Any, width: int) -> bool:
 
 
 def of_cases(cases: dict[str, Any]) -> Table:
-    """Cases by id, each a list of `(time, mark)` or of marks."""
+    """Cases by id, each a list of `(time, mark)`, of marks or of times."""
     for name, events in cases.items():
         if not _is_list(events):
             raise Error(f"case {name} is {events!r}, where a list of events is needed.")
@@ -77,12 +95,13 @@ def of_cases(cases: dict[str, Any]) -> Table:
         if not is_pair(event) if timed else _is_list(event):
             kind = "a pair (time, mark)" if timed else "a mark"
             raise Error(f"{place(row)} is {event!r}, where {kind} is needed.")
-    columns = {
-        "case": ids,
-        "mark": [event[1] for event in events] if timed else _spelt_marks(events),
-    }
+    columns: dict[str, list[Any]] = {"case": ids}
     if timed:
-        columns["time"] = [event[0] for event in events]
-    roles: dict[str, str | bool] = {"case": "case", "time": timed and "time", "mark": "mark"}
+        columns |= {"time": [time for time, _ in events], "mark": [mark for _, mark in events]}
+    elif _are_times(cases.values()):
+        columns["time"] = events
+    else:
+        columns["mark"] = _spelt_marks(events)
+    roles = {role: role in columns and role for role in ("case", "time", "mark")}
     table = pa.table({name: to_arrow(values) for name, values in columns.items()})
     return Table.of(table, place, roles=roles, cases=list(cases), verbatim=not timed)

@@ -1,52 +1,74 @@
-"""JSON and JSON Lines: a record for each event, or one for each case as EasyTPP writes them."""
+"""JSON and JSON Lines: records of events, EasyTPP's records of cases, pandas' tables, or lists."""
 
 import json
-from collections.abc import Iterator
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
-import pyarrow as pa
+import pandas as pd
 
 from pptpp.errors import Error
-from pptpp.events.read.formats import lists
-from pptpp.events.read.formats.files import utf8
-from pptpp.events.values.table import Table, to_arrow
+from pptpp.events.read.formats import frame, lists
+from pptpp.events.read.formats.files import File
+from pptpp.events.values.table import Table
+
+# pandas makes floats of whole numbers where one is missing, which would merge long ids.
+_DECODER = json.JSONDecoder(parse_int=lambda digits: int(digits) if len(digits) < 16 else digits)
 
 
-def read(path: Path) -> Table:
+def read(file: File) -> Table:
     """The records as rows. A field of a nested record is the column `outer.inner`."""
-    word, numbered = _records(utf8(path))
-    columns: dict[str, list[Any]] = {}
-    numbers: list[int] = []
-    for number, record in numbered:
-        if not isinstance(record, dict):
-            raise Error(f'{word} {number} is not a record such as {{"case": 1, "time": 2, ...}}.')
-        for name, value in _fields(record):
-            column = columns.setdefault(name, [])
-            column.extend([None] * (len(numbers) - len(column)))
-            column[len(numbers) :] = [value]
-        numbers.append(number)
-    if not columns:
-        raise Error("it has no events.")
-    for column in columns.values():
-        column.extend([None] * (len(numbers) - len(column)))
-    if isinstance(columns.get("type_event", [None])[0], list):
-        return _easytpp(columns, [f"{word} {number}" for number in numbers])
-    rows = pa.table({name: to_arrow(column) for name, column in columns.items()})
-    return Table.of(rows, lambda row: f"{word} {numbers[row]}")
+    data, encoding = file.utf8()
+    try:
+        return replace(_table(data), encoding=encoding)
+    except RecursionError:
+        raise Error("it is nested too deeply.") from None
 
 
-def _records(data: bytes) -> tuple[str, Iterator[tuple[int, Any]]]:
-    """Whether records are counted by "line" or by "record", and each with its number."""
-    lines = ((number, line) for number, line in enumerate(data.splitlines(), 1) if line.strip())
+def _table(data: bytes) -> Table:
     try:
         document = _parsed(data, 0)
     except _SeveralValues:
-        return "line", ((number, _parsed(line, number)) for number, line in lines)
+        lines = enumerate(data.splitlines(), 1)
+        return _records({n: _parsed(line, n) for n, line in lines if line.strip()}, "line")
     if isinstance(document, dict):
-        inner = [v for v in document.values() if v and isinstance(v, list) and type(v[0]) is dict]
-        document = inner[0] if len(inner) == 1 else [document]
-    return "record", enumerate(document if isinstance(document, list) else [document], 1)
+        parts = list(document.values())
+        if parts and all(isinstance(part, dict) for part in parts):
+            # pandas writes columns by row label, or rows by their label.
+            by_row = all(label.isdigit() for label in document)
+            cells = pd.DataFrame(document, dtype=object)
+            return frame.read(cells.T if by_row else cells)
+        if {"columns", "data"} <= document.keys():
+            return _split(document["columns"], document["data"])
+        inner = [part for part in parts if part and type(part) is list and type(part[0]) is dict]
+        if len(inner) == 1:
+            document = inner[0]
+        elif "type_event" not in document and parts and all(type(p) is list for p in parts):
+            return lists.read(document)
+    records = document if isinstance(document, list) else [document]
+    return _records(dict(enumerate(records, 1)), "record")
+
+
+def _records(numbered: dict[int, Any], word: str) -> Table:
+    """`word` says what the numbers count."""
+    records, numbers = list(numbered.values()), list(numbered)
+    if all(isinstance(record, list) for record in records):
+        return lists.read(records)
+    for number, record in numbered.items():
+        if not isinstance(record, dict):
+            raise Error(f'{word} {number} is not a record such as {{"case": 1, "time": 2, ...}}.')
+    if isinstance(records[0].get("type_event"), list):
+        return _easytpp(numbered, word)
+    rows = pd.json_normalize(records)
+    if rows.empty:
+        raise Error("it has no events.")
+    return replace(frame.read(rows), place=lambda row: f"{word} {numbers[row]}")
+
+
+def _split(names: Any, rows: Any) -> Table:
+    try:
+        return frame.read(pd.DataFrame(rows, columns=names, dtype=object))
+    except (TypeError, ValueError) as fault:
+        raise Error(f'its "data" do not fit its "columns" ({fault}).') from None
 
 
 class _SeveralValues(Error):
@@ -55,33 +77,24 @@ class _SeveralValues(Error):
 
 def _parsed(text: bytes, line: int) -> Any:
     try:
-        return json.loads(text)
+        return _DECODER.decode(text.decode())
     except json.JSONDecodeError as fault:
         kind = _SeveralValues if fault.msg == "Extra data" else Error
         raise kind(
             f"line {line or fault.lineno} is not JSON, or is cut short: {fault.msg}."
         ) from None
-    except (RecursionError, ValueError):
-        raise Error("it is nested too deeply, or holds a number of thousands of digits.") from None
 
 
-def _fields(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in record.items():
-        if isinstance(value, dict) and prefix.count(".") < 8:
-            yield from _fields(value, f"{prefix}{name}.")
-        else:
-            yield prefix + name, value
-
-
-def _easytpp(columns: dict[str, list[Any]], places: list[str]) -> Table:
+def _easytpp(numbered: dict[int, Any], word: str) -> Table:
     cases = []
-    nothing = [None] * len(places)
-    all_times = columns.get("time_since_start", nothing)
-    for place, times, marks in zip(places, all_times, columns["type_event"], strict=True):
+    for number, record in numbered.items():
+        times, marks = record.get("time_since_start"), record.get("type_event")
         if not (isinstance(times, list) and isinstance(marks, list) and len(times) == len(marks)):
-            raise Error(f"{place} needs time_since_start and type_event as lists of one length.")
+            raise Error(
+                f"{word} {number} needs time_since_start and type_event as lists of one length."
+            )
         cases.append(list(zip(times, marks, strict=True)))
-    ids = [str(number) for number in columns.get("seq_idx", nothing) if number is not None]
+    ids = [str(record["seq_idx"]) for record in numbered.values() if "seq_idx" in record]
     if len(set(ids)) < len(cases):
         ids = [str(number) for number in range(len(cases))]
     return lists.of_cases(dict(zip(ids, cases, strict=True)))

@@ -1,23 +1,22 @@
 """A .txt file: a table if it looks like one, else one stream whose marks are its characters."""
 
-import csv
-from pathlib import Path
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
 
 from pptpp.errors import Error
 from pptpp.events.read.formats import delimited
-from pptpp.events.read.formats.files import utf8
-from pptpp.events.read.formats.header import SEARCHED_ROWS, filled, roles_named
+from pptpp.events.read.formats.files import File
+from pptpp.events.read.formats.header import SEARCHED_ROWS, filled, is_value, roles_named
 from pptpp.events.values.table import Table
 
 
-def read(path: Path) -> Table:
+def read(file: File) -> Table:
     """Spreadsheets save tab-separated tables as .txt, so the content decides."""
-    data = utf8(path)
+    data, encoding = file.utf8()
     if layout := _table_layout(data):
-        return delimited.table_of(path, data, layout)
+        return delimited.table_of(file, data, encoding, layout)
     text = data.decode().replace("\r\n", "\n")
     points, codes = np.unique(np.frombuffer(text.encode("utf-32-le"), "<u4"), return_inverse=True)
     characters = pa.array([chr(point) for point in points], pa.string())
@@ -26,21 +25,23 @@ def read(path: Path) -> Table:
         lambda row: f"character {row + 1}",
         roles={"case": False, "time": False, "mark": "character"},
         verbatim=True,
+        encoding=encoding,
     )
 
 
 def _table_layout(data: bytes) -> delimited.Layout | None:
-    """Prose has commas too, so a table must name its columns or have rows of equal length."""
+    """Prose has commas too, so a table must name its columns, or have even rows or many numbers."""
     try:
         layout = delimited.find_layout(data)
-        lines = data[: 2**17].splitlines()[layout.skipped :][:SEARCHED_ROWS]
-        cells = csv.reader(
-            (line.decode(errors="replace") for line in lines), delimiter=layout.separator
-        )
-        even = [len(row) == len(layout.names) for row in cells if filled(row)]
-    except (Error, csv.Error):
+        top = delimited.unpadded(data[: 2**20], layout.padding)
+        rows = [row for _, row in islice(layout.rows(top), SEARCHED_ROWS) if filled(row)]
+    except Error:
         return None
-    if len(layout.names) < 2 or not even:
+    even = [len(row) == len(layout.names) for row in rows]
+    words = [word for row in rows for cell in row for word in cell.split()]
+    if len(rows) > 1 and 2 * sum(map(is_value, words)) > len(words):
+        return layout
+    if len(layout.names) < 2 or not rows:
         return None
     named = roles_named(layout.names) >= 2 and 2 * sum(even) > len(even)
     return layout if named or (all(even) and (layout.separator != "," or len(even) > 4)) else None

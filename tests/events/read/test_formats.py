@@ -2,16 +2,24 @@ import bz2
 import gzip
 import json
 import lzma
+import random
+import tracemalloc
 import unicodedata
+import zipfile
 
-import openpyxl
+import duckdb
 import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from pptpp import Error, read_log
 from pptpp.events.read import limits
+from pptpp.output.tables import csv_text
 from tests.events.sample import HEADER, ROWS, frame, rows, text
 
+NOTED = "case,time,mark,note\n1,1,a,{}\n1,2,b,ok\n2,1,a,{}\n2,2,b,ok\n"
 SAVED = {
     "clean": text(),
     "semicolons": text(";"),
@@ -36,6 +44,10 @@ SAVED = {
     "short rows": text().replace("mark\n", "mark,note\n"),
     "no last line end": text().rstrip(),
     "all quoted": frame().to_csv(index=False, quoting=1),
+    "a quoted quote": text().replace("mark\n", "mark,note\n").replace("close\n", 'close,""""\n'),
+    "a note of several lines": frame().assign(note="Dear all,\nred, green, 2, blue\n").to_csv(),
+    "padded with spaces": text(" ").replace('"', "").replace("reply, first", '"reply, first"'),
+    "aligned": "".join(f"{c:>6}  {t!s:<22}{m}\n" for c, t, m in [HEADER, *ROWS]),
     "index column": frame().to_csv(),
 }
 
@@ -77,6 +89,15 @@ def test_a_compressed_file_is_read_whole_or_not_at_all(write, suffix, module):
         ("case,time,mark\n1,1,a\n,2,b\n", "line 3: there is no case"),
         ("case,time,mark\n1,1,a\n1,2,a\n1,soon,b\n", 'line 4, column "time": "soon"'),
         ("time,size\n1,2.5\n,3.5\n", "line 3: there is no time"),
+        (NOTED.format('"broken', '27" screen'), "line 2 opens a quote that closes only on line 4"),
+        (NOTED.format('"', '"'), "line 2 opens a quote"),
+        (NOTED.format(' "broken', '27"').replace("\n", "\r\n"), "line 2 opens a quote"),
+        ("case,mark,time\n1,a,2025-03-14\n1,b,2025-03-1", "last line, 3, seems cut short"),
+        ("case,mark,time\n1,a,2025-03-14 09:30\n1,b,2025-03-15", "cut short"),
+        ("case,mark,time\n1,a,2025-03-14 09:30:10\n1,b,2025-03-15 09:30", "cut short"),
+        ("case,mark,time\n1,a,1700000000\n1,b,17000", "cut short"),
+        ("case,time,mark\n1,1,close\n2,1,clo", "cut short"),
+        ("case,time,mark,note\n1,1,close,\n2,1,clo", "cut short"),
         ("1,0.5,a\n1,0.7,b\n", "cannot tell which column"),
         (b"PK\x03\x04\x14\x00\x00\x00\x81\x8d", "not text"),
     ],
@@ -85,6 +106,83 @@ def test_a_faulty_csv_file_is_refused_with_the_place(write, content, message):
     with pytest.raises(Error, match=message) as caught:
         read_log(write(content))
     assert "log.csv" in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        ["10", "20", "5"],
+        ["1.5", "2.5", "3"],
+        ["13/12/2025 10:00", "3/1/2025 9:05"],
+        ["2025-03-14 09:30:10.25", "2025-03-14 09:30:11"],
+    ],
+)
+def test_a_whole_last_line_needs_no_line_end(write, column):
+    content = "case,time" + "".join(f"\n{case},{time}" for case, time in enumerate(column))
+    assert len(read_log(write(content))) == len(column)
+
+
+def test_our_own_csv_reads_back_as_it_was(write):
+    marks = ["=1+1", "+ add", "@home", "'=quoted", "'tis", "-7", "<2"]
+    written = frame().assign(mark=marks, case="-x")
+    assert sorted(rows(read_log(write(csv_text(written))))) == sorted(written.itertuples(False))
+
+
+@pytest.mark.parametrize(
+    ("encoding", "marks"),
+    [
+        ("cp1252", ["réception", "problème"]),
+        ("cp1252", ["revisión", "año"]),
+        ("cp1252", ["åben", "løst"]),
+        ("cp1250", ["zgłoszenie", "odpowiedź"]),
+        ("cp1251", ["открыт", "закрыт"]),
+        ("cp932", ["受付", "完了"]),
+    ],
+)
+def test_the_encodings_in_which_spreadsheets_save(write, encoding, marks):
+    content = text().replace("Öffnen", marks[0]).replace("close", marks[1])
+    assert set(marks) < set(read_log(write(content.encode(encoding))).marks)
+
+
+def zipped(path, **members):
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return path
+
+
+def test_a_zip_archive_of_one_log(tmp_path, write):
+    records = frame().to_json(orient="records", date_format="iso")
+    path = zipped(tmp_path / "export.zip", **{"a/log.json": records, "__MACOSX/._log.json": "x"})
+    assert rows(read_log(path)) == ROWS
+    with pytest.raises(Error, match="cut short"):
+        read_log(write(path.read_bytes()[:-30], "cut.zip"))
+    with pytest.raises(Error, match='holds 2 files \\("a", "b"\\)'):
+        read_log(zipped(path, a=text(), b=text()))
+    assert rows(read_log(write(pa.compress(text().encode(), "zstd", True), "a.csv.zst"))) == ROWS
+
+
+@pytest.mark.parametrize("name", ["log.csv.gz", "log.xes.gz", "log.csv.zst", "log.zip", "log.xlsx"])
+def test_a_file_is_refused_as_it_swells_whatever_came_before(write, tmp_path, monkeypatch, name):
+    monkeypatch.setattr(limits, "EXPANSION_CHECKED_FROM", 2**21)
+    content = b"<log><!--" + random.Random(0).randbytes(2**18).hex().encode() + b" " * 2**26
+    if name.endswith((".zip", ".xlsx")):
+        path = zipped(tmp_path / name, part=content)
+    else:
+        path = write(pa.compress(content, "gzip" if "gz" in name else "zstd", True), name)
+    tracemalloc.start()
+    with pytest.raises(Error, match="500 times its size"):
+        read_log(path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 0.6 * len(content)
+
+
+def test_parquet_is_refused_before_its_repeated_text_is_decoded(tmp_path):
+    mark = pa.DictionaryArray.from_arrays([0] * 100_000, ["a" * 10**6])
+    pq.write_table(pa.table({"mark": mark}), tmp_path / "log.parquet", store_schema=False)
+    with pytest.raises(Error, match="500 times its size"):
+        read_log(tmp_path / "log.parquet")
 
 
 def test_a_line_far_down_is_counted_past_empty_ones(write):
@@ -122,6 +220,76 @@ def test_parquet_as_a_file_and_as_partitions(tmp_path, write):
         read_log(write((tmp_path / "log.parquet").read_bytes()[:-9], "cut.parquet"))
 
 
+def test_partitions_keep_their_ids_order_and_types(tmp_path):
+    for case, part, time in [("007", 2, 1), ("007", 10, 1), ("7", 1, 2.5)]:
+        (folder := tmp_path / f"case={case}").mkdir(exist_ok=True)
+        events = pd.DataFrame({"time": [time], "mark": [part if part < 10 else "ten"]})
+        events.to_parquet(folder / f"part.{part}.parquet")
+    (tmp_path / "_SUCCESS").touch()
+    assert rows(read_log(tmp_path)) == [("7", 2.5, "1"), ("007", 1, "2"), ("007", 1, "ten")]
+    (tmp_path / "_delta_log").mkdir()
+    for path in (tmp_path, tmp_path / "case=7"):
+        with pytest.raises(Error, match="Delta"):
+            read_log(path)
+
+
+def test_the_types_of_pandas_outlast_parquet_and_arrow(tmp_path):
+    typed = pd.DataFrame(
+        {
+            "case": ["a", "b"],
+            "time": pd.period_range("2024-01", periods=2, freq="M"),
+            "mark": pd.interval_range(0, 2),
+            "article": pd.Categorical([157, 7]),
+            "wait": pd.to_timedelta([90, 30], unit="min"),
+            "size": pd.array([0.5, 2], "float16"),
+        }
+    )
+    typed.to_parquet(tmp_path / "log.parquet")
+    expected = [
+        ("a", pd.Timestamp("2024-01-01"), "(0, 1]", "157", 1.5, 0.5),
+        ("b", pd.Timestamp("2024-02-01"), "(1, 2]", "7", 0.5, 2),
+    ]
+    for source in (typed, tmp_path / "log.parquet", pa.table(typed)):
+        assert rows(read_log(source, attributes=["article", "wait", "size"])) == expected
+
+
+def test_tables_of_other_libraries():
+    polars = pl.from_pandas(frame()).with_columns(pl.col("mark").cast(pl.Categorical))
+    for source in (pa.table(frame()), polars, polars.lazy(), duckdb.from_df(frame())):
+        assert rows(read_log(source)) == ROWS
+    spans = duckdb.sql("select interval 26 hour as time union all select interval 2 day")
+    assert list(read_log(spans, start=0).time) == [26, 48]
+
+
+def test_long_ids_stay_apart_beside_a_missing_one(write):
+    columns = {"case": [2**60, 2**60 + 1, None], "time": [1, 2, 3]}
+    records = json.dumps(pa.table(columns).to_pylist())
+    for source in (pa.table(columns), pl.DataFrame(columns), write(records, "log.json")):
+        assert list(read_log(source, drop_bad_rows=True).ids) == [str(2**60), str(2**60 + 1)]
+
+
+@pytest.mark.parametrize("orient", ["columns", "index", "split", "records", "table"])
+def test_json_as_pandas_writes_it(write, orient):
+    assert (
+        rows(read_log(write(frame().to_json(orient=orient, date_format="iso"), "a.json"))) == ROWS
+    )
+
+
+def test_times_alone_are_not_text_or_marks(write):
+    stream = [("0", time, "event") for time in (0.41, 1.87, 2.0)]
+    for source in (write("0.41\n1.87\n2\n", "times.txt"), [0.41, 1.87, 2], [[0.41, 1.87, 2]]):
+        assert rows(read_log(source)) == stream
+    assert list(read_log(write("[[0.4, 1.9, 3.3], [0.7, 2.2]]", "a.json")).lengths) == [3, 2]
+    assert read_log([[3, 1, 2], [1]]).marks == ("1", "2", "3")
+    with pytest.raises(Error, match="not in order"):
+        read_log([[0.5, 0.2]])
+
+
+def test_a_table_padded_with_spaces_is_not_text(write):
+    path = write(" user  date total\n 01 20250105   14.20\n 01 20250107 9.99\n", "orders.txt")
+    assert rows(read_log(path)) == [("01", pd.Timestamp(2025, 1, day), "event") for day in (5, 7)]
+
+
 def test_json_as_lines_as_an_array_and_nested(write):
     records = [{"case": 7 if c == "7" else c, "time": str(t), "mark": m} for c, t, m in ROWS]
     lines = "\n\n".join(map(json.dumps, records))
@@ -147,83 +315,6 @@ def test_easytpp(write, as_lines):
     assert rows(read_log(write(content, "train.json"))) == expected
     with pytest.raises(Error, match="lists of one length"):
         read_log(write(content.replace("[2, 0]", "[2]"), "train.json"))
-
-
-def workbook(path, **sheets):
-    book = openpyxl.Workbook()
-    book.remove(book.active)
-    for name, cells in sheets.items():
-        sheet = book.create_sheet(name)
-        for row in cells:
-            sheet.append(row)
-    book.save(path)
-    return path
-
-
-def test_a_workbook_with_a_cover_a_title_and_empty_rows(tmp_path):
-    typed = [(7 if case == "7" else case, time, mark) for case, time, mark in ROWS]
-    cells = [(), ("Tickets",), (), HEADER, *typed[:2], (), *typed[2:]]
-    path = workbook(tmp_path / "log.xlsx", About=[("Read me",)], Events=cells, Empty=[])
-    assert rows(read_log(path)) == ROWS
-    workbook(path, Events=[*cells, (8, None, "close")])
-    with pytest.raises(Error, match='sheet "Events", row 13: there is no time'):
-        read_log(path)
-
-
-def test_a_workbook_with_two_logs_asks_which(tmp_path, write):
-    path = workbook(tmp_path / "log.xlsx", March=[HEADER, ROWS[0]], All=[HEADER, *ROWS])
-    with pytest.raises(Error, match="sheet="):
-        read_log(path)
-    assert rows(read_log(path, sheet="All")) == ROWS
-    with pytest.raises(Error, match="cut short"):
-        read_log(write(path.read_bytes()[:-200], "cut.xlsx"))
-
-
-def test_date_and_time_of_day_in_two_columns(tmp_path, write):
-    cells = [("Case", "Date", "Time", "Mark"), *((c, t.date(), t.time(), m) for c, t, m in ROWS)]
-    assert rows(read_log(workbook(tmp_path / "log.xlsx", Log=cells))) == ROWS
-    content = text(";", "%d.%m.%Y_%I:%M:%S %p").replace("_", ";").replace("time", "date;time")
-    assert rows(read_log(write(content))) == ROWS
-
-
-XES = """<?xml version="1.0" encoding="UTF-8"?>
-<log xmlns="http://www.xes-standard.org/">
-<global scope="event"><string key="concept:name" value="UNKNOWN"/></global>
-<trace>
-  <event>
-    <string key="concept:name" value="a &amp; b"><string key="concept:name" value="no"/></string>
-    <string key="lifecycle:transition" value="START"/>
-    <date key="time:timestamp" value="2024-03-01T10:00:00.000+01:00"/>
-  </event>
-  <event>
-    <string key="concept:name" value="a &amp; b"/>
-    <string key="lifecycle:transition" value="COMPLETE"/>
-    <date key="time:timestamp" value="2024-03-01T12:00:00.000+02:00"/>
-  </event>
-  <string key="concept:name" value="007"/><int key="Age" value="40"/>
-</trace>
-</log>"""
-
-
-def test_xes_with_attributes_and_lifecycles(write):
-    path = write(XES, "log.xes")
-    log = read_log(path, attributes="Age")
-    assert (list(log.ids), log.marks, list(log.time)) == (["007"], ("a & b",), [0, 1])
-    assert list(log.attributes["Age"]) == [40]
-    assert read_log(path, lifecycle="join").marks == ("a & b+complete", "a & b+start")
-    assert list(read_log(path, lifecycle="complete").to_frame().time) == [
-        pd.Timestamp("2024-03-01T10:00Z")
-    ]
-    with pytest.raises(Error, match='Did you mean "complete"'):
-        read_log(path, lifecycle="completed")
-
-
-def test_xes_that_is_cut_short_or_declares_entities_is_refused(write):
-    with pytest.raises(Error, match="cut short"):
-        read_log(write(XES.removesuffix("</log>"), "log.xes"))
-    declared = XES.replace("<log ", '<!DOCTYPE log [<!ENTITY x "more">]><log ')
-    with pytest.raises(Error, match="entities are not expanded"):
-        read_log(write(declared.replace("&amp;", "&x;"), "log.xes"))
 
 
 def test_text_is_its_characters_unless_it_is_a_table(write):
@@ -257,6 +348,7 @@ def test_lists_and_frames():
         ("logs/helpdesk.xes.gz", {}, (4580, 21348, 14)),
         ("logs/helpdesk_short.csv", {}, (3804, 13710, 9)),
         ("logs/loans.xes.gz", {}, (13087, 262200, 24)),
+        ("logs/cdnow.txt.gz", {"mark": False}, (23570, 69659, 1)),
         ("logs/swiss_earthquakes.csv.gz", {}, (1, 22526, 1)),
         ("logs/swiss_earthquakes.csv.gz", {"mark": "magnitude", "bins": [2, 3]}, (1, 22526, 3)),
         ("benchmarks/taxi.csv.gz", {}, (2000, 74078, 10)),

@@ -163,3 +163,61 @@ def test_now_in_the_logs_spelling_or_any_clear_one():
 
 def test_the_unit_of_a_model_of_dates_does_not_turn_seconds_into_hours():
     assert list(one_case([1700000000, 1700003600], unit="h").time) == [0, 1]
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        [2024123123, 2025010102],
+        ["202412312300", "202501010200"],
+        ["20241231230000000", "20250101020000000"],
+        ["20241231T230000", "20250101T020000"],
+        ["Tue Dec 31 23:00:00 2024", "Wed Jan  1 02:00:00 2025"],
+        ["0 days 22:00:00", "1 days 01:00:00"],
+        ["22:00:00", "1 day, 1:00:00"],
+        ["P0DT22H0M0S", "P1DT1H"],
+        ["2025-03-30 01:00 CET", "2025-03-30 05:00 CEST"],
+        ["2025-03-09 01:00 CST", "2025-03-09 05:00 CDT"],
+        ["Sun Mar 30 01:00:00 CET 2025", "Sun Mar 30 05:00:00 CEST 2025"],
+        ["2025-03-30T01:00+01:00[Europe/Paris]", "2025-03-30T05:00+02:00[Europe/Paris]"],
+        ["2025-03-30 01:00:00 +0100 CET", "2025-03-30 05:00:00 +0200 CEST"],
+    ],
+)
+def test_three_hours(times):
+    assert list(one_case(times).time) == [0, 3]
+
+
+def test_an_offset_in_the_middle_of_a_format():
+    times = ["01:00 +0100 30-03-2025", "05:00 +0200 30-03-2025"]
+    log = one_case(times, time_format="%H:%M %z %d-%m-%Y")
+    assert (list(log.time), log.local_origin[0]) == ([0, 3], np.datetime64("2025-03-30T01:00"))
+
+
+@pytest.mark.parametrize("word", ["now", "today"])
+def test_no_cell_means_the_present(word):
+    with pytest.raises(Error, match=f'cannot read "{word}"'):
+        one_case(["2025-03-30 01:00", word], time_format="%Y-%m-%d %H:%M")
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        ["2025-01-06", "1970-01-01", "2025-01-07"],
+        ["2025-01-06 00:00", "9999-12-31 23:59", "2025-01-07 00:00"],
+        ["2025-01-06T00:00-05:00", "1969-12-31T19:00-05:00", "2025-01-07T00:00-05:00"],
+        ["06.01.2025", "01.01.0001", "07.01.2025"],
+        [1736121600, 0, 1736208000],
+        [20250106, 99991231, 20250107],
+        pd.to_datetime(["2025-01-06", "1900-01-01", "2025-01-07"]),
+    ],
+)
+def test_a_placeholder_is_a_missing_date(times):
+    with pytest.raises(Error, match=r"row 1.*stands for a missing date.*drop_bad_rows"):
+        one_case(times)
+    log = one_case(times, drop_bad_rows=True)
+    assert (list(log.time), log.dropped) == ([0, 24], 1)
+
+
+def test_a_log_may_begin_on_the_day_of_a_placeholder():
+    assert list(one_case(["1970-01-01", "1970-01-05"]).time) == [0, 96]
+    assert list(one_case([0, 1000, 1200]).time) == [0, 1000, 1200]
