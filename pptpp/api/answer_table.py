@@ -1,14 +1,20 @@
 """Answers as one long table."""
 
+import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pptpp.engines.answering import Reply
+from pptpp.api.observe import Record
+from pptpp.api.situations import Situation
+from pptpp.errors import Error
 from pptpp.estimates import Answer, Distribution
 from pptpp.query import Compiled
+from pptpp.units import convert, span_text
 
 _NUMBERS = [
     "value",
@@ -21,21 +27,90 @@ _NUMBERS = [
     "doubt",
 ]
 _REST = ["calls", "engine", "stopped", "unit", "scope", "now", "notes", "error"]
+_OF_A_LOG = ["answer", "status", "age", "age_unit", "last_mark"]
+# The statuses of a case that is running at `now`.
+RUNNING = ("open", "decided")
 
 
 def holds_answers(columns: set[str]) -> bool:
     """Whether these are the columns of a table of answers, with none that a user has added."""
     keys = {"case", "name", "query", "statistic", "at"}
-    return {"query", "value", "stderr"} <= columns <= keys.union(_NUMBERS, _REST)
+    return {"query", "value", "stderr"} <= columns <= keys.union(_NUMBERS, _REST, _OF_A_LOG)
 
 
-def rows_of(reply: Reply) -> list[dict[str, Any]]:
+def rows_of(reply: Answer | Distribution | Error) -> list[dict[str, Any]]:
     """One row for an answer or an error, and one for each statistic of a distribution."""
     if isinstance(reply, Distribution):
         return [
             _row(answer) | {"statistic": kind, "at": at} for kind, at, answer in reply.summary()
         ]
     return [_row(reply) if isinstance(reply, Answer) else {"error": str(reply), "calls": 0}]
+
+
+def table(
+    rows: Mapping[tuple[int, int], list[dict[str, Any]]],
+    situation: Situation,
+    names: Sequence[str] | None,
+    queries: Sequence[Compiled],
+    unit: str | None,
+) -> pd.DataFrame:
+    """The `rows` of each (case, query) in order. The queries have `names`, if there are many.
+
+    A log's table adds each answer in words, and where its case stands, in any `unit` asked for.
+    """
+    labels = [{"query": query.text} for query in queries]
+    if names is not None:
+        labels = [label | {"name": name} for label, name in zip(labels, names, strict=True)]
+    keys = [(case, index) for case, index in sorted(rows) for _ in rows[case, index]]
+    records = [row | labels[index] for case, index in sorted(rows) for row in rows[case, index]]
+    spread = any(query.kind == "distribution" for query in queries)
+    leading = ["name"] * (names is not None) + ["query"] + ["statistic", "at"] * spread
+    frame = pd.DataFrame(records, columns=leading + _NUMBERS + _REST)
+    frame = frame.astype(dict.fromkeys(_NUMBERS, float))
+    if situation.single:
+        return frame
+    case, index = np.array(keys, dtype=np.int64).reshape(-1, 2).T
+    frame.insert(0, "case", situation.log.ids[case])
+    decided = np.stack([_decided(situation, query) for query in queries])[index, case]
+    chance = np.array([query.kind == "probability" for query in queries])[index]
+    words = map(partial(_in_words, unit), frame.itertuples(), chance, decided)
+    standing = _standing(situation, unit).iloc[case].reset_index(drop=True)
+    standing.loc[decided & (standing["status"] == "open"), "status"] = "decided"
+    return pd.concat([frame.assign(answer=list(words)), standing], axis=1)
+
+
+def as_frame(reply: Answer | Distribution) -> pd.DataFrame:
+    """One reply as a table."""
+    spread = ["statistic", "at"] * isinstance(reply, Distribution)
+    frame = pd.DataFrame(rows_of(reply), columns=["query", *spread, *_NUMBERS, *_REST])
+    return frame.assign(query=reply.query)
+
+
+def ranked(frame: pd.DataFrame, *, ascending: bool) -> pd.DataFrame:
+    """Each query's rows in order of value, with errors last.
+
+    Among equal values, what can still be changed comes first, and then the older case.
+    """
+    query = frame.groupby("name" if "name" in frame else "query", sort=False).ngroup()
+    keys = [query, frame["value"] if ascending else -frame["value"]]
+    if "status" in frame:
+        keys += [frame["status"] != "open", -frame["age"]]
+    return frame.iloc[np.lexsort(keys[::-1])].reset_index(drop=True)
+
+
+def number_text(value: float, unit: Any, shown: str | None = None) -> str:
+    """A number of a table for a reader. Near 1, it has the digits that tell it from 1.
+
+    >>> [number_text(value, None) for value in (0.82345, 0.999961, 1.0, 3e-7)]
+    ['0.823', '0.999961', '1', '3e-07']
+    """
+    if value == math.inf:
+        return "never"
+    if pd.notna(unit):
+        return span_text(value, unit, shown)
+    if 0.99 < value < 1:
+        return f"{value:.{min(1 - math.floor(math.log10(1 - value)), 9)}f}"
+    return span_text(value, None)
 
 
 def _row(answer: Answer) -> dict[str, Any]:
@@ -47,37 +122,34 @@ def _row(answer: Answer) -> dict[str, Any]:
     }
 
 
-def table(
-    rows: Mapping[tuple[int, int], list[dict[str, Any]]],
-    ids: np.ndarray | None,
-    names: Sequence[str] | None,
-    queries: Sequence[Compiled],
-) -> pd.DataFrame:
-    """The `rows` of each (case, query) in order; cases have `ids` and queries `names`, if many."""
-    records = [
-        row
-        | {"query": queries[index].text}
-        | ({} if ids is None else {"case": ids[case]})
-        | ({} if names is None else {"name": names[index]})
-        for case, index in sorted(rows)
-        for row in rows[case, index]
-    ]
-    spread = any(query.kind == "distribution" for query in queries)
-    keys = ["case"] * (ids is not None) + ["name"] * (names is not None) + ["query"]
-    frame = pd.DataFrame(records, columns=keys + ["statistic", "at"] * spread + _NUMBERS + _REST)
-    return frame.astype(dict.fromkeys(_NUMBERS, float))
+def _standing(situation: Situation, unit: str | None) -> pd.DataFrame:
+    """Each case's status, age and last mark at its `now`."""
+    log, started = situation.log, situation.elapsed >= 0
+    status = np.select([situation.elapsed < 0, log.finished], ["not started", "finished"], "open")
+    last = np.full(len(log), None)
+    ends = log.offsets[1:][log.lengths > 0]
+    last[log.lengths > 0] = np.array(log.marks, dtype=object)[log.mark[ends - 1]]
+    age = np.where(started & (log.time is not None), situation.elapsed, np.nan)
+    own = None if log.time is None else log.unit or situation.model.unit
+    unit = own and (unit or situation.model.unit or own)
+    age *= convert(1, own, unit) if own and unit else 1
+    return pd.DataFrame({"status": status, "age": age, "age_unit": unit, "last_mark": last})
 
 
-def as_frame(reply: Answer | Distribution) -> pd.DataFrame:
-    """One reply as a table."""
-    spread = ["statistic", "at"] * isinstance(reply, Distribution)
-    frame = pd.DataFrame(rows_of(reply), columns=["query", *spread, *_NUMBERS, *_REST])
-    return frame.assign(query=reply.query)
+def _decided(situation: Situation, query: Compiled) -> np.ndarray:
+    """bool[cases]: whether what a case has done by `now` settles the query, whatever the model."""
+    log, model = situation.log, situation.model
+    if query.scope != "case":
+        return np.zeros(len(log), dtype=bool)
+    log = replace(log, unit=log.unit or model.unit)
+    return Record.of(log, query.query, scope="case", other_marks=model.marks).observed().decided
 
 
-def ranked(frame: pd.DataFrame, *, ascending: bool) -> pd.DataFrame:
-    """Each query's rows in order of value, with errors last."""
-    query = frame.groupby("name" if "name" in frame else "query", sort=False).ngroup()
-    keyed = frame.assign(_query=query)
-    ordered = keyed.sort_values(["_query", "value"], ascending=[True, ascending], kind="stable")
-    return ordered.drop(columns="_query").reset_index(drop=True)
+def _in_words(unit: str | None, row: Any, chance: bool, decided: bool) -> str | None:
+    if math.isnan(row.value):
+        return None
+    if chance and decided:
+        return "already happened" if row.value else "ruled out"
+    if chance and (row.lower == 1 or row.upper == 0):
+        return "certain to happen" if row.value else "cannot happen"
+    return number_text(row.value, row.unit, unit)

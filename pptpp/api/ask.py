@@ -10,13 +10,14 @@ from pptpp.api.answer_table import rows_of, table
 from pptpp.api.arguments import check_budget, check_seed, check_tolerance, sites_of
 from pptpp.api.present import present_of
 from pptpp.api.situations import Situation, situate
-from pptpp.display.progress import progress_bar
+from pptpp.display.progress import share_bar
 from pptpp.engines import Engine
 from pptpp.engines.answering import Answerer, Reply, sharing
 from pptpp.engines.budget.rounds import Effort
 from pptpp.errors import Error
 from pptpp.protocol import Model
 from pptpp.query import Compiled, compile_query, named_queries
+from pptpp.units import check_unit
 
 BUDGET_FOR_ONE = 100_000
 BUDGET_PER_CASE = 5_000
@@ -35,6 +36,7 @@ def ask(
     seed: int | None = None,
     rtol: float | None = None,
     atol: float | None = None,
+    unit: str | None = None,
 ) -> Any:
     """Answer `query` for a new case, for one history, or for every case of a log.
 
@@ -52,6 +54,7 @@ def ask(
             and 5,000 for each case of a log.
         seed: the same seed gives the same answer.
         rtol, atol: stop once half the 95% interval is within `rtol` × the value, or within `atol`.
+        unit: give times in this unit, such as "d". Those of the arguments stay in the model's.
 
     Returns:
         An `Answer`, or a `Distribution` for a bare term. A log or several queries give a
@@ -79,14 +82,15 @@ def ask(
         check_budget(budget), check_tolerance(rtol, "rtol"), check_tolerance(atol, "atol")
     )
     replies = _replies(situation, queries, engine, effort, check_seed(seed))
+    if check_unit(unit):
+        replies = ((case, index, _in_unit(reply, unit)) for case, index, reply in replies)
     if situation.single and named is None:
         ((_, _, reply),) = replies
         if isinstance(reply, Error):
             raise reply
         return reply
     rows = {(case, index): rows_of(reply) for case, index, reply in replies}
-    ids = None if situation.single else situation.log.ids
-    return table(rows, ids, None if named is None else list(named), queries)
+    return table(rows, situation, None if named is None else list(named), queries, unit)
 
 
 def _replies(
@@ -100,10 +104,13 @@ def _replies(
     order = log.lengths.argsort(kind="stable")
     order = order[~np.isin(order, list(situation.errors))]
     groups = sharing(queries)
-    total = effort.budget * len(order) * len(groups)
+    running = ~log.finished
+    count = int(running[order].sum())
+    what = "Answering" + f" {count:,} open case{'s' * (count != 1)}" * (not situation.single)
+    done = 0
     # A model that takes no empty batch was probed with one call, which the first answer pays for.
     owed = sites.calls * situation.single
-    with progress_bar(total=total, unit="call", unit_scale=True, delay=2) as bar:
+    with share_bar(what, effort.budget * count * len(groups)) as bar:
         for group in groups:
             shared = [queries[index] for index in group]
             answerer = Answerer(model, sites, shared, engine, effort, seed, bar.update, owed)
@@ -112,10 +119,17 @@ def _replies(
                 cases = order[at : at + answerer.batch]
                 nows = [situation.shown[case] for case in cases]
                 answers = answerer.answer(present_of(situation, cases, seed), nows)
+                # A case that needed less than its budget is done all the same.
+                done += effort.budget * running[cases].sum()
+                bar.update(done - bar.n)
                 for case, replies in zip(cases.tolist(), answers, strict=True):
                     notes = situation.notes(case)
                     for index, reply in zip(group, replies, strict=True):
                         yield case, index, _noted(reply, notes)
+
+
+def _in_unit(reply: Reply, unit: Any) -> Reply:
+    return reply if isinstance(reply, Error) else reply.in_unit(unit)
 
 
 def _noted(reply: Reply, notes: tuple[str, ...]) -> Reply:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from pptpp import __version__
 from pptpp.cli.outputs import add_force_option
+from pptpp.display.progress import always_shown
 from pptpp.errors import Error
 
 # Each is a module here, with a one-line docstring, `configure(parser)` and `run(args)`, and perhaps
@@ -53,7 +54,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         args, surplus = make_parser().parse_known_args(argv)
         if surplus:
             raise Error(f"Unrecognised arguments: {' '.join(surplus)}. {args.hint}")
-        args.run(args)
+        with always_shown():
+            args.run(args)
         sys.stdout.flush()
     except Error as error:
         print(error, file=sys.stderr)

@@ -1,11 +1,9 @@
 """Answer a query, or a file of them, for a new case or for the cases of a log."""
 
-from __future__ import annotations
-
 import argparse
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pptpp.cli.cluster_options import add_cluster_options, cluster_from
 from pptpp.cli.log_options import add_log_options, read_log_from, reading_options
@@ -21,9 +19,6 @@ from pptpp.cli.query_options import (
 )
 from pptpp.errors import Error
 
-if TYPE_CHECKING:
-    import pandas as pd
-
 HINT = 'The form is pptpp ask MODEL "QUERY" --log LOG; see pptpp ask --help.'
 
 
@@ -32,7 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("query", metavar="QUERY", help="a query, or a .pq file of them")
     parser.add_argument("--log", metavar="LOG", help="answer for each case of this log")
     parser.add_argument("--case", metavar="ID", help="answer for this case of the log alone")
-    parser.add_argument("--open", action="store_true", help="leave out the cases that have closed")
+    parser.add_argument("--open", action="store_true", help="keep only the cases that are running")
     parser.add_argument("--text", help="the history of a model of text")
     parser.add_argument("--now", metavar="TIME", help="default: the log's --until or latest time")
     add_set_option(parser)
@@ -60,9 +55,10 @@ def run(args: argparse.Namespace) -> None:
     import pandas as pd
 
     from pptpp import plots
-    from pptpp.api.answer_table import as_frame, holds_answers, ranked
+    from pptpp.api.answer_table import RUNNING, as_frame, holds_answers, ranked
     from pptpp.api.ask import ask
-    from pptpp.api.situations import CLOSED, OneCase
+    from pptpp.api.situations import OneCase
+    from pptpp.cli.answer_list import answer_list
     from pptpp.output.folders import FOLDER
     from pptpp.output.tables import json_text, write_table
 
@@ -96,6 +92,7 @@ def run(args: argparse.Namespace) -> None:
     term = drawn if args.plot and not args.picture and _is_term(drawn) else None
     model = load_model(args)
     options = query_options(args) | {"rtol": args.rtol, "atol": args.atol, "now": args.now}
+    unit = options["unit"] = args.log_unit
     options["attributes"] = attributes_from(args)
     history: Any = None if args.text is None else model.split(args.text)
     if cluster := cluster_from(args):
@@ -112,15 +109,18 @@ def run(args: argparse.Namespace) -> None:
 
     is_table = isinstance(result, pd.DataFrame)
     if args.open:
-        result = result[~result["notes"].fillna("").str.startswith(CLOSED)]
+        result = result[result["status"].isin(RUNNING)]
     if is_table and args.sort:
         result = ranked(result, ascending=args.sort == "low")
     if args.output:
         write_table(result if is_table else as_frame(result), args.output)
+        if is_table and "case" in result:
+            cases = result["case"].nunique()
+            print(f"Wrote {cases:,} case{'s' * (cases != 1)} to {args.output}.")
     elif args.json:
         print(json_text(result if is_table else result.to_dict()))
     else:
-        print(_shown(result) if is_table else result)
+        print(answer_list(result, unit) if is_table else result)
     if is_table and len(result) and result["error"].notna().all():
         raise Error(f"No case could be answered. The first: {result['error'].iloc[0]}")
     if is_table and args.output and (failed := result["error"].notna().sum()):
@@ -128,9 +128,9 @@ def run(args: argparse.Namespace) -> None:
     if args.picture:
         save_plot(args.plot, lambda: draw_picture(args.picture, model, drawn, history, options))
     elif term:
-        save_plot(args.plot, lambda: plots.distribution(result))
+        save_plot(args.plot, lambda: plots.distribution(result, unit=unit))
     else:
-        save_plot(args.plot, lambda: plots.answers(result, lowest=args.sort == "low"))
+        save_plot(args.plot, lambda: plots.answers(result, lowest=args.sort == "low", unit=unit))
 
 
 def _queries(args: argparse.Namespace) -> list[Any]:
@@ -158,18 +158,3 @@ def _query_to_draw(args: argparse.Namespace) -> Any:
             "number a case, such as median(…)."
         )
     return first
-
-
-def _shown(frame: pd.DataFrame) -> str:
-    """The table for a terminal: what all rows share is said once, below it."""
-    answered = frame[frame["error"].isna()]
-    footer: dict[str, Any] = {}
-    for name in ("query", "engine", "stopped", "unit", "scope", "now", "notes"):
-        if answered[name].nunique(dropna=False) <= 1:
-            footer[name] = next(iter(answered[name].dropna()), "")
-    unused = [name for name in ("undecided", "doubt") if not (answered[name] > 0).any()]
-    unused += ["lower", "upper"] + ["error"] * (len(answered) == len(frame))
-    unused += ["query"] * ("name" in frame)
-    table = frame.drop(columns=[*footer, *unused])
-    text = table.to_string(index=False, na_rep="", float_format="{:.4g}".format)
-    return "\n".join([text, *(f"{name}: {value}" for name, value in footer.items() if value != "")])

@@ -31,7 +31,12 @@ def add_log_options(parser: argparse.ArgumentParser) -> None:
         add(f"--no-{role}", role, without, action="store_false")
     add("--time-format", "time_format", '"%%d/%%m/%%Y", epoch, excel or number', metavar="FORMAT")
     add("--decimal", "decimal", "the decimal sign: . or ,", choices=[".", ","], metavar="SIGN")
-    add("--unit", "unit", "the unit of times that are plain numbers", choices=list(SECONDS))
+    add(
+        "--unit",
+        "unit",
+        "the unit of plain-number times, and of times shown",
+        choices=list(SECONDS),
+    )
     add("--start", "start", "when every case starts, if not at its first event", metavar="TIME")
     add("--until", "until", 'when watching stopped, or "last"', metavar="TIME")
     for flag, keyword, text, metavar in (

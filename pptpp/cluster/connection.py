@@ -19,6 +19,7 @@ from pptpp.api.arguments import check_seed, sites_of
 from pptpp.api.ask import ask
 from pptpp.api.backtest import Backtest
 from pptpp.api.backtest.running import backtest_shards
+from pptpp.display.progress import share_bar
 from pptpp.errors import Error, import_extra
 from pptpp.events import Log
 from pptpp.events.read.ordering import sort_ids
@@ -142,11 +143,20 @@ class Cluster:
 
         # As one task, the model travels once to each worker, and is sent again if that is lost.
         packed = delayed(cloudpickle.dumps(work), pure=False)
-        return self._gather([delayed(_run)(packed, log) for log in sharded.logs])
+        return self._gather(
+            [delayed(_run)(packed, log) for log in sharded.logs],
+            f"Working on {sharded.cases:,} cases",
+        )
 
-    def _gather(self, tasks: list[Any]) -> list[Any]:
+    def _gather(self, tasks: list[Any], what: str = "Reading") -> list[Any]:
+        futures = self._client.compute(tasks)
         try:
-            return self._client.gather(self._client.compute(tasks))
+            with share_bar(what, len(futures)) as bar:
+                for future in self._dask.as_completed(futures, loop=self._client.loop):
+                    if future.status == "error":
+                        break
+                    bar.update()
+            return self._client.gather(futures)
         except self._dask.KilledWorker:
             raise Error(
                 "One part of the work stopped every worker that tried it. They may lack the "

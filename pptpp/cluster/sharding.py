@@ -18,9 +18,10 @@ from pptpp.events.read.formats.files import File
 
 @dataclass(frozen=True)
 class Sharded:
-    """Futures of logs, none of them empty, and the clock time of the whole log's last event."""
+    """Futures of logs, none empty; their number of `cases`; and the time of their last event."""
 
     logs: list[Any]
+    cases: int
     latest: Any
 
 
@@ -37,7 +38,7 @@ def shard(
         count = min(max(least, math.ceil(len(whole.mark) / EVENTS_A_SHARD)), len(whole))
         parts = (whole.take(np.arange(first, len(whole), count)) for first in range(count))
         logs = [delayed(part, traverse=False, pure=False) for part in parts]
-        return Sharded(logs, _latest(whole))
+        return Sharded(logs, len(whole), _latest(whole))
 
     count = max(least, math.ceil(partitions.rows / EVENTS_A_SHARD))
     logs = partitions.read(client, gather, count)
@@ -45,7 +46,7 @@ def shard(
     latest = max(times, default=None)
     if reading.get("closing") and reading.get("until") is None and times:
         logs = client.compute([delayed(_watched_to)(log, latest) for log in logs])
-    return Sharded(logs, latest)
+    return Sharded(logs, sum(gather([delayed(len)(log) for log in logs])), latest)
 
 
 def _is_parquet(source: Any) -> bool:

@@ -2,18 +2,60 @@
 
 import os
 import sys
+import time
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
-from tqdm import TqdmWarning
+import tqdm as plain
 
-with warnings.catch_warnings(action="ignore", category=TqdmWarning):
+with warnings.catch_warnings(action="ignore", category=plain.TqdmWarning):
     from tqdm.auto import tqdm
+
+_QUIET = 2  # seconds, within which work ends without a word
+_BETWEEN_LINES = 10  # seconds
+_ALWAYS = ContextVar("always", default=False)
 
 
 def progress_bar(shown: bool | None = None, **options: Any) -> tqdm:
     """A bar that clears itself. By default it shows only where a person is watching."""
-    if shown is None:
-        shown = "ipykernel" in sys.modules or sys.stderr.isatty()
+    watched = "ipykernel" in sys.modules or sys.stderr.isatty()
+    shown = watched or _ALWAYS.get() if shown is None else shown
     # tqdm's notebook bars do not read the variable themselves.
-    return tqdm(leave=False, disable=not shown or "TQDM_DISABLE" in os.environ, **options)
+    hidden = not shown or "TQDM_DISABLE" in os.environ
+    if watched or hidden:
+        return tqdm(leave=False, disable=hidden, **options)
+    return _Lines(leave=False, position=0, miniters=0, **options)
+
+
+def share_bar(what: str, total: float) -> tqdm:
+    """A bar that gives the share of `total` that is done, and the time left."""
+    shape = "{desc}: {percentage:.0f}% after {elapsed}, about {remaining} left"
+    return progress_bar(desc=what, total=total, bar_format=shape, delay=_QUIET)
+
+
+@contextmanager
+def always_shown() -> Iterator[None]:
+    """Show progress also where nobody is watching, as a job's log should."""
+    token = _ALWAYS.set(True)
+    try:
+        yield
+    finally:
+        _ALWAYS.reset(token)
+
+
+class _Lines(plain.tqdm):
+    """Progress for a file, which cannot be redrawn: a whole line now and then."""
+
+    def __init__(self, **options: Any) -> None:
+        self.due = time.monotonic() + _QUIET
+        super().__init__(**options)
+
+    def display(self, msg: str | None = None, pos: int | None = None) -> bool:
+        # tqdm redraws on every change of its text, and clears itself with an empty `msg`.
+        if msg is None and time.monotonic() >= self.due:
+            self.due = time.monotonic() + _BETWEEN_LINES
+            print(self, file=sys.stderr, flush=True)
+        return False

@@ -132,4 +132,5 @@ class Task:
 
 def estimand(query: Compiled) -> Estimand:
     """What the estimators need to know of `query`."""
-    return Estimand(query.kind, query.level, query.measure, query.bounds, query.graph.marks)
+    unit = query.graph.unit if query.measure == "time" else None
+    return Estimand(query.kind, query.level, query.measure, query.bounds, query.graph.marks, unit)

@@ -2,8 +2,10 @@
 
 import html
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
+
+from pptpp.units import check_unit, convert, span_text, suited
 
 # Numbers that need more decimal places or digits than this are shown with an exponent.
 _MOST_PLACES = 8
@@ -70,6 +72,18 @@ class Answer(Run):
         """The fields by name."""
         return asdict(self)
 
+    def in_unit(self, unit: str) -> "Answer":
+        """The same answer with its time in `unit`; itself, if it is no time."""
+        if self.unit is None:
+            return self
+        factor = convert(1, self.unit, check_unit(unit) or self.unit)
+        times: dict[str, Any] = {
+            name: factor * getattr(self, name)
+            for name in ("value", "stderr", "lower", "upper", "doubt")
+        }
+        low, high = self.interval
+        return replace(self, unit=unit, interval=(factor * low, factor * high), **times)
+
     def __str__(self) -> str:
         lines = [self.query, f"= {self._result()}"]
         if self.doubt:
@@ -87,7 +101,10 @@ class Answer(Run):
         if math.isnan(self.stderr):
             return f"between {self.lower:.6g} and {self.upper:.6g}{unit} for certain"
         low, high = (_to_the_place(end, self.stderr) for end in self.interval)
-        return f"{plus_minus(self.value, self.stderr)}{unit}  (95%: {low} to {high})"
+        text = f"{plus_minus(self.value, self.stderr)}{unit}  (95%: {low} to {high})"
+        if self.unit and suited(self.value, self.unit) != self.unit:
+            text += f", or {span_text(self.value, self.unit)}"
+        return text
 
 
 def plus_minus(value: float, stderr: float) -> str:

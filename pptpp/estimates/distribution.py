@@ -1,7 +1,7 @@
 """The whole distribution of a term, from one run."""
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from numbers import Real
 from typing import Any, overload
 
@@ -12,6 +12,7 @@ from pptpp.errors import Error, quoted, suggestion
 from pptpp.estimates.answer import Answer, Run
 from pptpp.estimates.estimators import Estimand, Estimate, mean, quantile
 from pptpp.estimates.outcomes import GIVEN, OPEN, Outcomes
+from pptpp.units import check_unit, convert
 
 LEVELS = (0.05, 0.25, 0.5, 0.75, 0.95)
 # A table lists this many of the likeliest outcomes.
@@ -45,8 +46,10 @@ class Distribution(Run):
         """The probability of an outcome up to and including `x`; a time is in `unit`."""
         self._check_number("cdf", x)
         # As in a query, a time that rounding has pushed past the mark still counts.
-        within = self._values <= x + 1e-9 * abs(x)
-        return self._chance(f"at most {x:g}", within, x >= self._estimand.bounds[0])
+        own = self._estimand.unit
+        most = convert(x, self.unit, own) if self.unit and own else x
+        within = self._values <= most + 1e-9 * abs(most)
+        return self._chance(f"at most {x:g}", within, most >= self._estimand.bounds[0])
 
     def quantile(self, level: float) -> Answer:
         """The least outcome whose cdf reaches `level`; inf if that is never."""
@@ -54,7 +57,12 @@ class Distribution(Run):
         if not 0 < level < 1:
             raise Error(f"A quantile's level is between 0 and 1, not {level!r}.")
         found = quantile(self._outcomes, level, self._estimand.bounds)
-        return self._answer(f"quantile {level:g}", found, self.unit)
+        answer = self._answer(f"quantile {level:g}", found, self._estimand.unit)
+        return answer.in_unit(self.unit) if self.unit else answer
+
+    def in_unit(self, unit: str) -> "Distribution":
+        """The same distribution with its times in `unit`; itself, if it is of no time."""
+        return replace(self, unit=check_unit(unit)) if self.unit else self
 
     @overload
     def pmf(self) -> pd.DataFrame: ...

@@ -9,6 +9,7 @@ from scipy import special
 
 from pptpp.estimates.outcomes import GIVEN, NEVER, OPEN, SUM, Outcomes
 from pptpp.montecarlo import effective_count, pareto_k
+from pptpp.units import span_text
 
 # With fewer effective hits than this, the spread between paths says little about those not seen.
 _FEW_HITS = 8
@@ -34,6 +35,7 @@ class Estimand:
     measure: str
     bounds: tuple[float, float]
     marks: Sequence[str]
+    unit: str | None  # of a time
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ def estimate(query: Estimand, outcomes: Outcomes, *, warn: bool = True) -> Estim
         return quantile(outcomes, query.level, query.bounds)
     finite = mean(outcomes, query.bounds)
     if outcomes.raw[NEVER] > 0:
-        return _infinite(outcomes, query.bounds)
+        return _infinite(outcomes, query.unit)
     if warn and outcomes.sampled and finite.stderr > 0.01 * abs(finite.value):
         return replace(finite, notes=finite.notes + _unevenness(query, outcomes))
     return finite
@@ -158,11 +160,12 @@ def _spread(parts: np.ndarray) -> tuple[float, float, float]:
     return widened, stderr * float(t + max(-skew, 0)), stderr * float(t + max(skew, 0))
 
 
-def _infinite(outcomes: Outcomes, bounds: tuple[float, float]) -> Estimate:
+def _infinite(outcomes: Outcomes, unit: str | None) -> Estimate:
     raw = outcomes.raw
     note = f"The outcome is never with probability {raw[NEVER] / (raw[GIVEN] + raw[OPEN]):.3g}"
     if raw[GIVEN] - raw[NEVER] > 1e-12 * raw[GIVEN]:
-        note += f". Without that, the mean is {raw[SUM] / (raw[GIVEN] - raw[NEVER]):.4g}"
+        finite = raw[SUM] / (raw[GIVEN] - raw[NEVER])
+        note += f". Without that, the mean is {span_text(finite, unit)}"
     note += ". To get a finite mean, cap it with min(…) or add a condition; or ask for the median."
     # Any path that the model can take proves the mean infinite.
     undecided = float(raw[OPEN] / (raw[GIVEN] + raw[OPEN]))

@@ -16,7 +16,10 @@ from pptpp.writing import FilePath, Output, draft_in, faults_of
 
 FOLDER = Output("an empty folder", lambda path: not any(path.iterdir()), folder=True)
 _DIGITS = 20  # of a part's name
-_TEXT = ("case", "name", "query", "statistic", "at", "engine", "stopped", "unit", "scope", "notes")
+_TEXT = [
+    *("case", "name", "query", "statistic", "at", "engine", "stopped", "unit", "scope", "notes"),
+    *("error", "answer", "status", "age_unit", "last_mark"),
+]
 
 
 class Part(NamedTuple):
@@ -66,7 +69,7 @@ def write_part(frame: pd.DataFrame, folder: Path) -> Part:
         raise Error(f"A worker cannot see {folder.parent}. Write to a folder that all share.")
     name = f"part-{hashlib.sha256(frame['case'].iloc[0].encode()).hexdigest()[:_DIGITS]}.parquet"
     # All files must agree on the types, also where a column is empty.
-    text = [column for column in (*_TEXT, "error") if column in frame]
+    text = frame.columns.intersection(_TEXT)
     write_table(frame.astype(dict.fromkeys(text, "string")), folder / name)
     return Part(name, frame["error"].iloc[0] if frame["error"].notna().all() else None)
 

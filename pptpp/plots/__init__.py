@@ -13,9 +13,9 @@ from typing import Any
 
 # Imported on first use, so that drawing a log never loads torch.
 _HOMES = {
-    "answers": "estimates",
+    "answers": "ranking",
     "convergence": "budgets",
-    "distribution": "estimates",
+    "distribution": "distributions",
     "futures": "unfolding",
     "marks_by_gap": "gaps",
     "risk": "unfolding",

@@ -13,6 +13,7 @@ from pptpp.display import drawing
 from pptpp.errors import Error
 from pptpp.events import Log, read_log
 from pptpp.plots import symbols
+from pptpp.units import convert, suited
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -29,7 +30,7 @@ def timelines(log: Any, n: int = 20, *, ax: Axes | None = None) -> Axes:
     shown = log.take(np.arange(min(check_rows(n), len(log))))
     title = f"{len(log):,} case{'s' * (len(log) != 1)}"
     title = title if len(shown) == len(log) else f"The first {len(shown):,} of {title}"
-    return draw_cases(shown, title, shown.ids.tolist(), ax)
+    return draw_cases(shown, title, shown.ids.tolist(), ax)[0]
 
 
 def check_rows(n: Any) -> int:
@@ -44,15 +45,23 @@ def positions(log: Log) -> np.ndarray:
     return _numbers(log).astype(float) if log.time is None else log.time
 
 
-def axis_label(log: Log) -> str:
-    """What `positions` measures."""
+def time_axis(log: Log, longest: float) -> tuple[str, float]:
+    """The label of an axis up to `longest`, and the factor from `positions` to its unit."""
     if log.time is None:
-        return "event number"
-    return drawing.in_unit("time from the case's start", log.unit)
+        return "event number", 1.0
+    # An axis should hold a few of its units.
+    unit = log.unit and suited(longest / 2, log.unit)
+    factor = convert(1, log.unit, unit) if log.unit and unit else 1.0
+    return drawing.in_unit("time from the case's start", unit), factor
 
 
-def draw_cases(log: Log, title: str, names: Sequence[str], ax: Axes | None, skip: int = 0) -> Axes:
-    """A row for each case. Long ones stop a fixed number of events after their first `skip`."""
+def draw_cases(
+    log: Log, title: str, names: Sequence[str], ax: Axes | None, skip: int = 0
+) -> tuple[Axes, float]:
+    """A row for each case. Long ones stop a fixed number of events after their first `skip`.
+
+    Returns the axes, and the factor from `positions` to their unit.
+    """
     x, row, number = positions(log), log.case, _numbers(log)
     ends = np.where(log.finished, log.last, log.watched)
     ends = log.lengths.astype(float) if log.time is None else ends
@@ -61,11 +70,12 @@ def draw_cases(log: Log, title: str, names: Sequence[str], ax: Axes | None, skip
         ends[long] = x[number == skip + _MOST_EVENTS][long[log.lengths >= skip + _MOST_EVENTS]]
         title += f", cut after {_MOST_EVENTS} events"
     kept = (number <= skip + _MOST_EVENTS) & (number > skip - _MOST_EVENTS)
-    x, row = x[kept], row[kept]
+    label, factor = time_axis(log, ends.max())
+    x, row, ends = factor * x[kept], row[kept], factor * ends
     starts = pd.Series(x).groupby(row).min() if skip > _MOST_EVENTS else 0.0
 
     legend_lines = min(len(np.unique(log.mark[kept])), len(drawing.COLOURS) + 1)
-    ax = drawing.rows(ax, title, axis_label(log), names, least=max(legend_lines, 2))
+    ax = drawing.rows(ax, title, label, names, least=max(legend_lines, 2))
     ax.hlines(np.arange(len(log)), starts, ends, color=drawing.PALE, linewidth=2, zorder=1)
     (going,) = np.nonzero(~log.finished | long)
     ax.plot(ends[going], going, linestyle="", marker=9, markersize=6, color=drawing.GREY)
@@ -82,8 +92,8 @@ def draw_cases(log: Log, title: str, names: Sequence[str], ax: Axes | None, skip
         ax.set_xscale("symlog", linthresh=linear)
         ax.set_xlim(-linear / 5, ends.max() * 1.5)
         ax.xaxis.set_major_formatter("{x:,g}")
-        ax.xaxis.label.set_text(f"{axis_label(log)}, log scale")
-    return ax
+        ax.xaxis.label.set_text(f"{label}, log scale")
+    return ax, factor
 
 
 def _numbers(log: Log) -> np.ndarray:

@@ -19,8 +19,8 @@ from pptpp.errors import Error
 from pptpp.events import Log
 from pptpp.learning import unit_factor
 from pptpp.plots import symbols
-from pptpp.plots.cases import axis_label, check_rows, draw_cases, positions
-from pptpp.plots.estimates import value_label
+from pptpp.plots.cases import check_rows, draw_cases, positions, time_axis
+from pptpp.plots.ranking import value_label
 from pptpp.protocol import Model
 from pptpp.query import named_queries
 from pptpp.query.compiling import as_query
@@ -58,10 +58,11 @@ def futures(
     drawn = drawn.take(np.lexsort((drawn.lengths, drawn.watched)))
     past = situation.log
     title = f"{n} simulated future{'s' * (n != 1)}"
-    ax = draw_cases(drawn, title, [""] * n, ax, skip=len(past.mark))
+    ax, factor = draw_cases(drawn, title, [""] * n, ax, skip=len(past.mark))
     ax.set_yticks([])
     present = _reached(past, situation)
     present = present * unit_factor(model, past) if situation.sites.timed else len(past.mark) + 0.5
+    present *= factor
     if len(past.mark) or now is not None:
         left, right = ax.get_xlim()
         ax.axvspan(left, present, color=drawing.PALE, alpha=0.5, linewidth=0, zorder=0)
@@ -107,7 +108,9 @@ def risk(
         raise Error(f"No moment could be answered. The first: {table['error'].iloc[0]}")
 
     text, unit = answered["query"].iloc[0], answered["unit"].iloc[0]
-    ax = drawing.axes(ax, text, axis_label(case), value_label(text, unit))
+    label, factor = time_axis(case, ages.max())
+    x, ages = factor * x, factor * ages
+    ax = drawing.axes(ax, text, label, value_label(text, unit))
     value = table["value"].to_numpy()
     (line,) = ax.plot(ages, value, color=drawing.INK, linewidth=1.2)
     band = table["interval_low"], table["interval_high"]

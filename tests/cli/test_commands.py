@@ -76,6 +76,25 @@ def test_closed_cases_can_be_left_out(run):
     assert {row["case"] for row in rows} == {"=cmd", "NA", "7"}
 
 
+def test_the_list_has_running_cases_with_their_age_and_last_mark(run):
+    asked = ("ask", DESK, "median(T(close))", "--log", "tickets.csv", "--closing", "close")
+    asked += ("--open", "--now", "2025-03-01 10:30", "--budget", "200", "--seed", "0")
+    assert re.search(r"^=cmd .* 1\.5 h +reply", run(*asked), re.M)
+    hours, days = (json.loads(run(*asked, "--json", *unit)) for unit in ([], ["--unit", "d"]))
+    assert {row["case"] for row in days} == {"=cmd", "7", "8"}
+    (hours,), (days,) = ([row for row in rows if row["case"] == "8"] for rows in (hours, days))
+    assert (days["unit"], days["age_unit"], days["answer"][-1]) == ("d", "d", "d")
+    for name in ("value", "stderr", "interval_high", "age"):
+        assert 24 * days[name] == pytest.approx(hours[name])
+
+
+def test_progress_is_shown_without_a_terminal(run, monkeypatch, capsys):
+    monkeypatch.delenv("TQDM_DISABLE", raising=False)
+    monkeypatch.setattr("pptpp.display.progress._QUIET", 0)
+    assert main(["ask", DESK, "X[1] = close", "--log", "tickets.csv", "--closing", "close"]) == 0
+    assert re.fullmatch(r"(Answering 2 open cases: \d+% [^\r]*\n)+", capsys.readouterr().err)
+
+
 def test_observe_gives_what_python_does(run, tmp_path):
     (tmp_path / "two.pq").write_text("quick: T(close) <= 3h\nlast: X[2]\n")
     rows = json.loads(run("observe", "tickets.csv", "two.pq", "--closing", "close", "--json"))

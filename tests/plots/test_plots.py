@@ -201,6 +201,22 @@ def test_answers_are_ranked_and_errors_left_out(ax):
     np.testing.assert_allclose(ax.lines[0].get_xdata(), [0.75, 0.25], rtol=1e-6)
 
 
+def test_a_ranking_counts_settled_cases_and_draws_what_tells_the_others_apart(ax):
+    opened = {"late": 0, "old": 150, "young": 190}
+    log = pptpp.read_log({case: [(at, "open")] for case, at in opened.items()}, unit="h")
+    table = pptpp.ask(DESK, "scope case; T(close) > 100h", log, now=200, budget=100, seed=0)
+    plots.answers(table.assign(value=1.0), ax=ax)
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["old", "young"]
+    assert "1 more" in ax.get_title() and ax.get_xlabel() == "age (d)"
+    assert [bar.get_width() for bar in ax.patches] == pytest.approx([50 / 24, 10 / 24])
+    assert {"2.08 d", "10 h", "open"} <= texts(ax)
+
+
+def test_long_times_are_drawn_in_days(ax):
+    plots.timelines(pptpp.read_log([[(0, "open"), (240, "close")]], unit="h"), ax=ax)
+    assert ax.get_xlabel().endswith("(d)") and 10 <= ax.get_xlim()[1] < 20
+
+
 HISTORY = [(1 + at, mark) for at, mark in enumerate(AWKWARD)]
 QUICK = {"seed": 0, "budget": 100}
 

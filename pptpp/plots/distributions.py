@@ -1,4 +1,4 @@
-"""Answers and distributions, with their 95% intervals."""
+"""The distribution of a term, with its 95% intervals."""
 
 from __future__ import annotations
 
@@ -8,13 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from pptpp.api.answer_table import as_frame
 from pptpp.display import drawing
 from pptpp.errors import Error
-from pptpp.estimates import Answer, Distribution
+from pptpp.estimates import Distribution
 from pptpp.plots import symbols
-from pptpp.plots.cases import check_rows
-from pptpp.query.compiling import as_query
+from pptpp.units import SECONDS, suited
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -22,58 +20,8 @@ if TYPE_CHECKING:
 _POINTS = 80
 _MOST_MARKS = 20
 _MOST_BARS = 100
+_ALL = 1e200  # beyond every finite outcome, in any unit
 _SHOWN = 0.99  # of the finite outcomes, at the least
-
-
-def answers(
-    table: pd.DataFrame | Answer, n: int = 20, *, lowest: bool = False, ax: Axes | None = None
-) -> Axes:
-    """Draw the `n` highest or `lowest` values that `ask` returned, each with its 95% interval."""
-    table = as_frame(table) if isinstance(table, Answer) else table
-    if not isinstance(table, pd.DataFrame) or "interval_low" not in table or "statistic" in table:
-        raise Error(
-            "plots.answers draws probabilities, means or quantiles, as ask returns them. "
-            "For a bare term, ask about one case and use plots.distribution."
-        )
-    answered = table[table["error"].isna()]
-    if answered.empty:
-        raise Error("The table has no answer to draw.")
-    if answered["unit"].nunique(dropna=False) > 1:
-        raise Error("These answers differ in their unit, so they share no axis. Draw them apart.")
-    top = answered.sort_values("value", ascending=lowest, kind="stable").head(check_rows(n))
-    keys = [key for key in ("case", "name") if key in top]
-    names = [", ".join(map(str, row)) for row in top[keys].to_numpy()]
-    queries = answered["query"].unique()
-    title = queries[0] if len(queries) == 1 else f"{len(queries)} queries"
-    if len(top) < len(table):
-        title += (
-            f"\nThe {len(top)} {'lowest' if lowest else 'highest'} of {len(answered):,} answers"
-        )
-    kinds = {value_label(query, top["unit"].iloc[0]) for query in queries}
-    ax = drawing.rows(ax, title, kinds.pop() if len(kinds) == 1 else "value", names)
-    if not keys:
-        ax.set_yticks([])
-    y = np.arange(len(top))
-    ax.grid(axis="y", color=drawing.PALE, linewidth=0.6)
-    ax.hlines(y, top["interval_low"], top["interval_high"], color=drawing.COLOURS[0], zorder=3)
-    ax.plot(top["value"], y, "o", markersize=5, color=drawing.COLOURS[0], clip_on=False)
-    for row, value in enumerate(top["value"]):
-        text = f"{value:.3g}" if value < math.inf else "never"
-        place = ax.get_yaxis_transform()
-        ax.text(1.01, row, text, transform=place, va="center", color=drawing.INK, fontsize=9)
-    ax.update_datalim([(0, 0)])
-    ax.autoscale(axis="x")
-    return ax
-
-
-def value_label(query: str, unit: Any) -> str:
-    """What the answers to `query` are, for an axis."""
-    try:
-        kind: str = as_query(query).kind
-    except Error:
-        # An answer that was read off a distribution has a description in place of a query.
-        kind = "value"
-    return drawing.in_unit(kind, None if pd.isna(unit) else unit)
 
 
 def distribution(
@@ -81,11 +29,13 @@ def distribution(
     *,
     cumulative: bool = False,
     label: str | None = None,
+    unit: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Draw the answer to a bare term: bars for marks and counts, a cumulative curve for a time.
 
     `cumulative` draws a count as a curve too. Curves can share one `ax`, each with its `label`.
+    Times are in `unit`, or else in that of the first curve, or one that suits it.
     """
     if not isinstance(answer, Distribution):
         raise Error(
@@ -95,6 +45,8 @@ def distribution(
     title = answer.query
     if answer.undecided >= 0.005:
         title += f"\nProbability {answer.undecided:.2g} was still undecided"
+    if answer.unit:
+        answer = answer.in_unit(unit or _unit_for(answer, ax))
     if cumulative or not answer.discrete:
         return _curve(answer, title, label, ax)
     table = answer.pmf()
@@ -105,8 +57,16 @@ def distribution(
     return _number_bars(answer, _likely(table), title, ax)
 
 
+def _unit_for(answer: Distribution, ax: Axes | None) -> str:
+    assert answer.unit is not None
+    drawn = [each for each in SECONDS if ax and ax.get_xlabel() == drawing.in_unit("time", each)]
+    finite = answer.cdf(_ALL).value
+    middle = answer.quantile(finite / 2).value if finite > 0 else 0
+    return drawn[0] if drawn else suited(middle, answer.unit)
+
+
 def _curve(answer: Distribution, title: str, label: str | None, ax: Axes | None) -> Axes:
-    finite = answer.cdf(np.finfo(float).max / 2).value
+    finite = answer.cdf(_ALL).value
     low, high = 0.0, 1.0
     if finite > 0:
         low, high = (answer.quantile(finite * level).value for level in (1 - _SHOWN, _SHOWN))

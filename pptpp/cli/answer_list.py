@@ -1,0 +1,55 @@
+"""A table of answers as it is printed."""
+
+import math
+from typing import Any
+
+import pandas as pd
+
+from pptpp.api.answer_table import number_text
+from pptpp.display.markup import visible
+from pptpp.display.tables import text_table
+from pptpp.units import span_text, suited
+
+
+def answer_list(frame: pd.DataFrame, unit: str | None) -> str:
+    """A line for each row, with times in `unit` or in what suits each.
+
+    What all rows share is said once below them, and notes and errors are numbered.
+    """
+    if frame.empty:
+        return "No case is open."
+    remarks = frame["error"].astype("string").fillna(frame["notes"].astype("string")).fillna("")
+    numbers = {text: at for at, text in enumerate(remarks[remarks != ""].unique(), 1)}
+    cells = pd.DataFrame([_cells(row, unit) for row in frame.to_dict("records")])
+    cells["note"] = [f"[{numbers[text]}]" if text else "" for text in remarks]
+    footer = []
+    for name in ("query", "status", "scope", "now"):
+        if len(values := cells[name][cells[name] != ""].unique()) == 1:
+            footer.append(f"{name}: {values[0]}")
+            del cells[name]
+    cells = cells.loc[:, (cells != "").any()]
+    right = ["answer", "age", "undecided", "doubt"]
+    table = text_table(cells.itertuples(index=False), list(cells), right)
+    return "\n".join([table, "", *footer, *(f"[{at}] {text}" for text, at in numbers.items())])
+
+
+def _cells(row: dict[str, Any], unit: str | None) -> dict[str, str]:
+    row = {name: value for name, value in row.items() if pd.notna(value)}
+
+    def texts(*names: str) -> dict[str, str]:
+        return {name: visible(str(row[name])) if name in row else "" for name in names}
+
+    cells = texts("case", "name", "query", "statistic", "at")
+    cells |= {"answer": "error", "95% interval": ""}
+    if "name" in row:
+        cells["query"] = ""
+    if "value" in row:
+        value, own = row["value"], row.get("unit")
+        shown = own and (unit or suited(value if math.isfinite(value) else 0, own))
+        cells["answer"] = row.get("answer") or number_text(value, own, shown)
+        if (low := row["interval_low"]) < (high := row["interval_high"]):
+            cells["95% interval"] = " to ".join(number_text(x, own, shown) for x in (low, high))
+    for name in ("undecided", "doubt"):
+        cells[name] = f"{row[name]:.2g}" if row.get(name, 0) >= 0.0005 else ""
+    cells["age"] = span_text(row["age"], row.get("age_unit"), unit) if "age" in row else ""
+    return cells | texts("last_mark", "status", "scope", "now")
