@@ -40,8 +40,9 @@ def fit(
             `weight_decay`, `batch_events`, `patience` (rounds without a gain) and `window` (a
             long case is cut into pieces of this many events, which grow while that changes the
             likelihood, up to `widest_window`) default to what suits the model.
-            A model with priors gets a posterior of `draws` (1,000) draws by the `method` "svi" or
-            "nuts", whose four chains each start with `warmup` (200) steps.
+            A model with priors gets a posterior of `draws` (1,000) draws in `chains` (4) chains.
+            The `method` "auto" trains a `guide`, tests it, and turns to NUTS if it fails; "svi"
+            and "nuts" are one alone. Each chain of NUTS starts with `warmup` (200) steps.
 
     >>> import pptpp
     >>> log = pptpp.read_log([[(1, "a"), (2, "b")], [(4, "a")]], start=0, until=6)

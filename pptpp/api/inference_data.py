@@ -10,24 +10,20 @@ Arrays = Mapping[str, np.ndarray]
 
 
 def inference_data(
-    drawn: Mapping[str, Arrays],
-    observed: Arrays,
-    chains: int,
-    cases: Sequence[str],
-    marks: Sequence[str],
+    drawn: Mapping[str, Arrays], observed: Arrays, chains: int, coords: Mapping[str, Sequence[Any]]
 ) -> Any:
     """`drawn` holds ArviZ's groups, whose arrays have the draws of all `chains` first.
 
-    Outside the posterior, arrays go on with an axis for the case, and perhaps one for the mark.
+    `coords` labels the axes of what is `observed`, in order. The likelihood has the first of them.
     """
     groups = {
         group: {name: each.reshape(chains, -1, *each.shape[1:]) for name, each in arrays.items()}
         for group, arrays in drawn.items()
     }
     groups["observed_data"] = dict(observed)
-    dims = {name: ["case", "mark"][: each.ndim] for name, each in observed.items()}
-    dims |= {name: ["case"] for name in drawn["log_likelihood"]}
-    labels = {"coords": {"case": list(cases), "mark": list(marks)}, "dims": dims}
+    dims = {name: list(coords)[: each.ndim] for name, each in observed.items()}
+    dims |= {name: list(coords)[:1] for name in drawn["log_likelihood"]}
+    labels = {"coords": {axis: list(names) for axis, names in coords.items()}, "dims": dims}
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
         import arviz
     from_dict: Any = arviz.from_dict  # its signature differs between the versions

@@ -34,6 +34,7 @@ def save(model: Model, path: FilePath, *, force: bool = False) -> None:
     }
     if processes.leads():
         found = {"prepared": model.prepared, "posterior": model.posterior}
+        found["sample_stats"] = model.sample_stats
         tensors = grouped(weights=model.state_dict(), **found)
         write_tensors(path, "model", tensors, header)
 
@@ -78,6 +79,7 @@ def load(
         model = tempered(model, temperature / temperature_of(model))
     model.posterior = {key: value.to(where) for key, value in group(tensors, "posterior").items()}
     model.prepared = {key: value.to(where) for key, value in group(tensors, "prepared").items()}
+    model.sample_stats = group(tensors, "sample_stats")
     return model.to(where).eval()
 
 

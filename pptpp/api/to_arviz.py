@@ -1,11 +1,16 @@
 """`to_arviz`: a posterior with all that ArviZ needs to summarise, compare and check it."""
 
+import math
 import warnings
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from pptpp.api.inference_data import inference_data
+from pptpp.api.arguments import check_count, check_seed, sites_of
+from pptpp.api.inference_data import Arrays, inference_data
 from pptpp.errors import Error
 from pptpp.events import Log, read_log
 from pptpp.learning.encoding import Encoded, encode_scored, unit_factor
@@ -14,58 +19,115 @@ from pptpp.learning.posterior import CHAINS
 from pptpp.learning.predictive import draws_of
 from pptpp.learning.scoring import scored_batches
 from pptpp.montecarlo import Streams
-from pptpp.protocol import Model, Sites, hold, probe, running
+from pptpp.protocol import Model, Sites, draw_priors, gap_of, hold, running
 from pptpp.protocol.simulation import walk_new_cases
 
-_REPLICAS = 100
 # A replica of a case stops at this many times the events of the longest.
 _RUNAWAY = 100
 
 
-def to_arviz(model: Model, log: Any, *, seed: int = 0) -> Any:
+def to_arviz(
+    model: Model, log: Any, *, by: str | None = None, draws: int | None = None, seed: int | None = 0
+) -> Any:
     """The posterior of a fitted model, with the log that it was fitted on, as an ArviZ object.
 
-    Its `log_likelihood` is by case, so `loo` leaves out whole cases. `posterior_predictive` holds
-    100 replicas of the log, each case watched as the real one was, and `observed_data` the log
-    itself. Both give each case's number of `events`, its `counts` by mark, and with time the time
-    of its `last_event`.
+    In `posterior`, `sample_stats`, `log_likelihood` and `posterior_predictive`, the same chain and
+    draw stand for the same parameters. `draws` thins all of them to about so many.
+
+    `by` is what `loo` leaves out. By "case", each draw has a replica of the log, with each case
+    watched as the real one was: its number of `events`, its `counts` by mark, and the time of its
+    `last_event`. By "event", the default for a log of one case, each draw has every event's `gap`
+    and `mark` drawn again, given all that really came before it.
     """
-    if not isinstance(model, Model):
-        raise Error(f"to_arviz takes a model and then a log, and got a {type(model).__name__}.")
-    sites = probe(model)
+    sites, seed = sites_of(model), check_seed(seed)
     if not sites.priors:
         raise Error(f"{type(model).__name__} has no PyroSample, so it has no posterior.")
     log = log if isinstance(log, Log) else read_log(log, **model.conventions.reading)
-    draws, data = draws_of(model), encode_scored(model, log, sites)
-    log_likelihood, replicas = [], []
+    by = by or ("event" if len(log) == 1 else "case")
+    if by not in ("case", "event"):
+        raise Error(f'by must be "case" or "event", and not {by!r}.')
+    every, data = draws_of(model), encode_scored(model, log, sites)
+    chains, kept = _thinned(model, len(every), draws)
+    observed, coords = (_cases if by == "case" else _events)(model, sites, data, log)
+    if clash := {*observed, *coords, "likelihood"} & set(model.posterior):
+        raise Error(f"to_arviz needs the name {clash.pop()} for the log. Rename that PyroSample.")
+    likelihoods, replicas = [], []
     with running(model, seed):
-        for draw in draws:
-            with hold(model, draw):
-                log_likelihood.append(_log_likelihood(model, data, log))
-        for number, draw in enumerate(draws_of(model, _REPLICAS)):
-            with hold(model, draw):
-                streams = Streams.of(seed, [f"replica {number}"], model.device)
-                replicas.append(_replica(model, sites, data, log, streams))
+        for number in kept:
+            with hold(model, every[number]):
+                if by == "case":
+                    streams = Streams.of(seed, [f"replica {number}"], model.device)
+                    likelihood = _case_likelihood(model, data)
+                    replica = _replica(model, sites, data, log, streams)
+                else:
+                    likelihood, replica = _event_by_event(model, sites, data, log)
+            likelihoods.append({"likelihood": likelihood})
+            replicas.append(replica)
+        prior = [draw_priors(model) for _ in kept]
+    drawn = {
+        "posterior": _stacked([every[number] for number in kept]),
+        "prior": _stacked(prior),
+        "log_likelihood": _stacked(likelihoods),
+        "posterior_predictive": _stacked(replicas),
+    }
+    if stats := model.sample_stats:
+        drawn["sample_stats"] = {name: each.flatten()[kept].numpy() for name, each in stats.items()}
+    return inference_data(drawn, observed, chains, coords)
+
+
+def _thinned(model: Model, count: int, draws: int | None) -> tuple[int, list[int]]:
+    """The number of chains, and the draws to keep: as many of each chain, at even distances."""
+    # Without statistics, the draws were set by hand, or are the four chains of release 0.1.0.
+    chains = max(map(len, model.sample_stats.values()), default=1 if count % CHAINS else CHAINS)
+    wanted = count if draws is None else min(check_count(draws, "draws"), count)
+    taken = chains * math.ceil(wanted / chains)
+    return chains, [each * count // taken for each in range(taken)]
+
+
+def _stacked(draws: Sequence[Mapping[str, Any]]) -> Arrays:
+    return {
+        name: torch.stack([torch.as_tensor(each[name]) for each in draws]).cpu().numpy()
+        for name in draws[0]
+    }
+
+
+def _events(model: Model, sites: Sites, data: Encoded, log: Log) -> tuple[Arrays, dict[str, Any]]:
+    gap = {"gap": log.gaps * unit_factor(model, log)} if sites.timed else {}
+    return {**gap, "mark": data.events.mark[:-1].cpu().numpy()}, {"event": range(len(log.mark))}
+
+
+def _event_by_event(model: Model, sites: Sites, data: Encoded, log: Log) -> tuple[Tensor, Any]:
+    """Each event's log-likelihood, a last one's with what followed it, and its replica."""
+    likelihood = data.silence.new_zeros(len(log.mark))
+    gap, mark = torch.zeros_like(likelihood), torch.zeros_like(data.events.mark[:-1])
+    until = torch.as_tensor(_watching(model, sites, log)[0], device=model.device)
+    for batch in scored_batches(model, data, Pieces.whole(log.lengths)):
+        case = torch.as_tensor(batch.pieces.case, device=model.device)[batch.row]
+        first, last = data.offsets[case], data.offsets[case + 1] - 1
+        at, steps, fns = (first + batch.position).minimum(last), batch.steps, batch.scores.sites
+        likelihood.index_add_(0, at[first <= last], batch.scores.total[first <= last])
+        marks = fns["mark"].probs.expand(len(at), -1)[steps.event]
+        mark[at[steps.event]] = torch.multinomial(marks, 1)[:, 0]
+        if sites.timed:
+            # The real gap was short enough to be seen, so its replica is too.
+            left = until[case] - torch.where(at > first, data.events.time[at - 1], 0.0)
+            drawn = gap_of(fns["gap"]).draw(torch.rand_like(left), None, left)
+            gap[at[steps.waited]] = drawn[steps.waited]
+    return likelihood, {"gap": gap, "mark": mark} if sites.timed else {"mark": mark}
+
+
+def _cases(model: Model, sites: Sites, data: Encoded, log: Log) -> tuple[Arrays, dict[str, Any]]:
     counts = np.zeros((len(log), len(model.marks)), int)
     np.add.at(counts, (log.case, data.events.mark[:-1].cpu().numpy()), 1)
-    observed = _summary(counts, log.last * unit_factor(model, log) if sites.timed else None)
-    if clash := {*observed, "case", "mark", "likelihood"} & set(model.posterior):
-        raise Error(f"to_arviz needs the name {clash.pop()} for the log. Rename that PyroSample.")
-    drawn = {
-        "posterior": {site: values.cpu().numpy() for site, values in model.posterior.items()},
-        "log_likelihood": {"likelihood": np.stack(log_likelihood)},
-        "posterior_predictive": {name: np.stack([r[name] for r in replicas]) for name in observed},
-    }
-    chains = 1 if len(draws) % CHAINS else CHAINS
-    return inference_data(drawn, observed, chains, list(log.ids), model.marks)
+    last = log.last * unit_factor(model, log) if sites.timed else None
+    return _summary(counts, last), {"case": log.ids, "mark": model.marks}
 
 
-def _log_likelihood(model: Model, data: Encoded, log: Log) -> np.ndarray:
-    total = np.zeros(len(log))
-    for batch in scored_batches(model, data, Pieces.whole(log.lengths)):
-        np.add.at(
-            total, batch.pieces.case[batch.row.cpu().numpy()], batch.scores.total.cpu().numpy()
-        )
+def _case_likelihood(model: Model, data: Encoded) -> Tensor:
+    total = torch.zeros_like(data.silence)
+    for batch in scored_batches(model, data, Pieces.whole(data.lengths)):
+        case = torch.as_tensor(batch.pieces.case, device=model.device)[batch.row]
+        total.index_add_(0, case, batch.scores.total)
     return total
 
 

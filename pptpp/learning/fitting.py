@@ -1,6 +1,5 @@
 """`fit`: from a log to a trained model."""
 
-import sys
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
@@ -116,7 +115,10 @@ def _learn(
     """Find the posterior of a model with priors, and the best weights of any other."""
     if sites.priors and any((held_out, given["validation"], checkpoint)):
         raise Error("A model with priors is fitted on all cases, without validation or checkpoint.")
-    if not sites.priors and str(given.pop("method", None) or "svi").casefold() != "svi":
+    if not sites.priors and str(given.pop("method", None) or "auto").casefold() not in (
+        "auto",
+        "svi",
+    ):
         raise Error(
             f"method= is for a model with a PyroSample, and {type(model).__name__} has none."
         )
@@ -124,7 +126,7 @@ def _learn(
     _check_parameters(model, data)
     processes.join(model.device)
     if sites.priors:
-        fit_posterior(model, data, given, sys.stderr.isatty() if progress is None else progress)
+        fit_posterior(model, data, given, seed, progress)
     else:
         checked = None if held_out is None else encode_scored(model, held_out, sites)
         settings = settings_for(model, len(log.mark), given)

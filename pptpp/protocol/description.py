@@ -12,6 +12,7 @@ OUTCOMES = {
     "epochs": "it ran out of epochs before it had converged",
     "time_limit": "it ran out of time before it had converged",
     "diverged": "it diverged, and kept its best weights",
+    "sampled": "NUTS drew its posterior",
 }
 
 

@@ -42,9 +42,11 @@ class Model(PyroModule):
         self.prepared: dict[str, Tensor] = {}
         # Draws of each `PyroSample` by site name, draw first; empty unless a fit found them.
         self.posterior: dict[str, Tensor] = {}
+        # How those draws were found, as [chains, draws a chain]: ArviZ's group of this name.
+        self.sample_stats: dict[str, Tensor] = {}
         # (epochs so far, loss per event) at each check of the last `fit`.
         self.learning_curve: list[tuple[float, float]] = []
-        # Why the last `fit` ended: "converged", "epochs", "time_limit" or "diverged".
+        # Why the last `fit` ended: "converged", "epochs", "time_limit", "diverged" or "sampled".
         self.stopped: str | None = None
 
     def start(self, cases: Cases) -> State:

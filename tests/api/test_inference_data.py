@@ -24,7 +24,9 @@ def test_summary_loo_and_predictive_plot():
         "posterior_predictive": replicas,
     }
     observed = {"last": seen, "counts": np.ones((12, 2))}
-    data = inference_data(drawn, observed, 4, [f"c{i}" for i in range(12)], ["a", "b"])
+    data = inference_data(
+        drawn, observed, 4, {"case": [f"c{i}" for i in range(12)], "mark": ["a", "b"]}
+    )
     assert data.posterior_predictive["counts"].dims == ("chain", "draw", "case", "mark")
     assert float(arviz.summary(data)["sd"].iloc[0]) == pytest.approx(12**-0.5, rel=0.07)
     misses, variance = seen - (seen.sum() - seen) / 11, 1 + 1 / 11

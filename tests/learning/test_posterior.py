@@ -1,12 +1,14 @@
 """Priors: a Poisson process with a Gamma prior, where everything has a closed form."""
 
 import math
+import warnings
 
 import numpy as np
 import pyro
 import pyro.distributions as dist
 import pytest
 import torch
+from pyro.infer.autoguide import AutoDelta, AutoNormal
 from pyro.nn import PyroSample
 from scipy import special, stats
 
@@ -38,6 +40,7 @@ def test_an_answer_and_its_doubt(model, tmp_path):
     pptpp.save(model, tmp_path / "model")
     loaded = pptpp.load(tmp_path / "model", into=GammaPoisson)
     assert torch.equal(loaded.posterior["rate"], model.posterior["rate"])
+    torch.testing.assert_close(loaded.sample_stats, model.sample_stats)
     answer = pptpp.ask(loaded, "T(a) <= 1t", seed=0, budget=50_000)
     value, doubt = event_within(1, *AFTER)
     assert abs(answer.value - value) < 4 * math.hypot(answer.stderr, doubt / math.sqrt(EFFECTIVE))
@@ -72,9 +75,99 @@ def test_arviz_summarises_compares_and_checks(model):
         left_out, abs=0.5
     )
     assert data.observed_data["events"].values.tolist() == COUNTS.tolist()
-    replicas = data.posterior_predictive["events"]
-    assert replicas.shape == (4, 25, 8)
-    assert float(replicas.mean()) == pytest.approx(2 * TRUTH.mean(), abs=0.35)
+    replicas, rates = data.posterior_predictive["events"].values, data.posterior["rate"].values
+    assert replicas.shape == (4, 100, 8)
+    # Given the rate of its own draw, a replica's total is Poisson.
+    misses = (replicas.sum(-1) - 16 * rates) ** 2 / (16 * rates)
+    assert misses.mean() == pytest.approx(1, abs=4 * math.sqrt(2 / 400))
+    assert float(data.prior["rate"].mean()) == pytest.approx(1.5, abs=4 * math.sqrt(0.75 / 400))
+    names = {"lp", "diverging", "step_size"} if model.stopped == "sampled" else {"pareto_k"}
+    assert set(data.sample_stats) == names
+    if arviz.__version__.startswith("0."):
+        pit = arviz.loo_pit(data, y="last_event")
+        assert pit[COUNTS.argmin()] < 0.2 < 0.4 < pit[COUNTS.argmax()]
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_one_long_sequence_is_left_out_event_by_event(model):
+    gaps = np.random.default_rng(0).exponential(0.8, 200)
+    log = pptpp.read_log([[(t, "a") for t in gaps.cumsum()]], start=0, until=gaps.sum() + 30)
+    data = pptpp.to_arviz(model, log, draws=40)
+    rates = data.posterior["rate"].values
+    assert np.array_equal(rates.flatten(), model.posterior["rate"][::10])
+    exact = np.log(rates[..., None]) - rates[..., None] * (gaps + 30 * (np.arange(200) == 199))
+    np.testing.assert_allclose(data.log_likelihood["likelihood"], exact, atol=1e-4)
+    np.testing.assert_allclose(data.observed_data["gap"], gaps)
+    scaled = data.posterior_predictive["gap"].values * rates[..., None]
+    assert scaled.mean() == pytest.approx(1, abs=4 / math.sqrt(scaled.size))
+
+
+class Gaps(GammaPoisson):
+    """Independent gaps of the distribution `gaps(rate)`, whatever the `prior` of "rate" means."""
+
+    def __init__(self, prior, gaps):
+        super().__init__()
+        self.rate, self.gaps = PyroSample(prior), gaps
+
+    def emit(self, state):
+        pyro.sample("gap", self.gaps(self.rate))
+        pyro.sample("mark", dist.Categorical(torch.ones(1)))
+
+
+def log_of(gaps):
+    return pptpp.read_log([[(gap, "a")] for gap in gaps], start=0, until="last")
+
+
+def assert_like(draws, grid, log_density):
+    chance = special.softmax(log_density)
+    mean = chance @ grid
+    spread = math.sqrt(chance @ (grid - mean) ** 2)
+    assert abs(draws.mean() - mean) < 4 * spread / math.sqrt(EFFECTIVE)
+    assert abs(draws.std() / spread - 1) < 4 / math.sqrt(2 * EFFECTIVE)
+
+
+def test_the_posterior_is_the_same_in_hours_and_minutes():
+    gaps, grid = 680 * np.random.default_rng(0).lognormal(0, 0.3, 20), np.linspace(1, 1500, 3000)
+    likelihood = stats.lognorm.logpdf(gaps[:, None], 0.3, scale=grid).sum(0)
+    found = []
+    for unit in (1.0, 60.0):
+        model = Gaps(dist.Normal(500 * unit, 150 * unit), lambda m: dist.LogNormal(m.log(), 0.3))
+        found.append(learning.fit(log_of(gaps * unit), model, draws=200).posterior["rate"] / unit)
+        assert model.stopped == "converged"
+        assert_like(found[-1], grid, likelihood + stats.norm.logpdf(grid, 500, 150))
+    assert found[0].mean().item() == pytest.approx(found[1].mean().item(), rel=0.01)
+
+
+def test_a_vague_prior_far_from_the_data_does_no_harm():
+    gaps, grid = np.random.default_rng(0).exponential(5000, 200), np.linspace(-10, -7, 3000)
+    model = Gaps(dist.Normal(0.0, 1000.0), lambda log_rate: dist.Exponential(log_rate.exp()))
+    draws = learning.fit(log_of(gaps), model, method="svi", draws=200).posterior["rate"]
+    assert_like(draws, grid, 200 * grid - np.exp(grid) * gaps.sum())
+
+
+def test_nuts_takes_over_from_a_guide_that_fails_its_test():
+    # The log tells only the sum of two numbers, and this guide knows no correlation.
+    def fitted(**options):
+        model = Gaps(
+            dist.Normal(torch.zeros(2), 1).to_event(1), lambda x: dist.LogNormal(x.sum(), 1)
+        )
+        options |= {"guide": AutoNormal, "chains": 2, "draws": 200, "warmup": 30}
+        return learning.fit(log_of(np.ones(50)), model, **options)
+
+    with pytest.warns(UserWarning, match='far from the posterior.*method="nuts"'):
+        assert fitted(method="svi").posterior["rate"][:, 0].std() < 0.3
+    with warnings.catch_warnings(action="ignore"):
+        model = fitted()
+    assert model.stopped == "sampled" and model.sample_stats["lp"].shape == (2, 100)
+    # Along the ridge, these 200 draws are worth about 40 independent ones.
+    spread = model.posterior["rate"][:, 0].std()
+    assert spread == pytest.approx(math.sqrt(51 / 101), rel=4 / math.sqrt(2 * 40))
+
+
+def test_chains_that_never_move_are_reported_in_few_digits():
+    stuck = Gaps(dist.Normal(0.0, 1.0), lambda x: dist.Exponential(1 + 0 * (x - x).sqrt()))
+    with pytest.warns(UserWarning, match="R-hat of up to inf,"):
+        learning.fit(log_of([1.0]), stuck, method="nuts", draws=16, warmup=1)
 
 
 @pytest.mark.parametrize("engine", ["naive", "importance", "auto"])
@@ -125,6 +218,9 @@ def test_refusals_name_the_cause():
         pptpp.evaluate(GammaPoisson(), LOG)
     with pytest.raises(pptpp.Error, match='"svi" or "nuts"'):
         pptpp.fit(LOG, GammaPoisson(), method="gibbs")
+    for guide, message in [("normal", "autoguides"), (AutoDelta, "a single point")]:
+        with pytest.raises(pptpp.Error, match=message):
+            pptpp.fit(LOG, GammaPoisson(), guide=guide)
     with pytest.raises(pptpp.Error, match="PyroSample"):
         pptpp.fit(LOG, "poisson", method="nuts")
     with pytest.raises(pptpp.Error, match="checkpoint"):
