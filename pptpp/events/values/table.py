@@ -41,8 +41,8 @@ class Table:
         cases: the ids of all cases, where the format can hold one without events.
         verbatim: whether blanks in a mark are part of it.
         encoding: the encoding in which text was read.
-        load_as: a faster `load` for a format of text, which converts columns to given types as it
-            reads them. It gives None if they do not fit.
+        load_as: a faster `load` that gives columns in given types, where the format can make them
+            as it reads. It gives None if they do not fit.
     """
 
     head: pa.Table

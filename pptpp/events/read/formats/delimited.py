@@ -50,6 +50,10 @@ class Layout:
     skipped: int
     padding: bytes | None = None
 
+    def start(self, data: bytes) -> int:
+        """The position of the first row."""
+        return sum(len(line.encode()) for line in islice(_lines(data), self.skipped))
+
     def rows(self, data: bytes) -> Iterator[tuple[int, list[str]]]:
         """Each row under the header, with the number of its first line."""
         ended = []
@@ -89,9 +93,10 @@ def table_of(file: File, data: bytes, encoding: str, layout: Layout) -> Table:
 
     def checked(whole: bytes, rows: pa.Table) -> pa.Table:
         held.clear()
-        if b'"' in whole:
+        if whole.find(b'"', layout.start(whole)) >= 0:
             check_quotes(whole, layout.separator, len(layout.names), layout.skipped + len(rows))
-        return _unprotected(rows) if re.search(f"'{_FORMULA}".encode(), whole) else rows
+        guarded = b"'" in whole and re.search(f"'{_FORMULA}".encode(), whole)
+        return _unprotected(rows) if guarded else rows
 
     def load(names: list[str]) -> pa.Table:
         even = _even(whole := text(), layout, dict.fromkeys(names, pa.string()))
@@ -170,7 +175,7 @@ def _unprotected(rows: pa.Table) -> pa.Table:
 
 def _even(data: bytes, layout: Layout, types: dict[str, pa.DataType]) -> pa.Table | None:
     """The fast way, for a file whose rows all have the header's length; else None."""
-    start = sum(len(line.encode()) for line in islice(_lines(data), layout.skipped))
+    start = layout.start(data)
     quotes = data.find(b'"', start) >= 0
     # Arrow would keep the quotes of a value after a blank, and accepts a quote that never closes.
     if quotes and (data.count(b'"') % 2 or f'{layout.separator} "'.encode() in data[: 2**20]):

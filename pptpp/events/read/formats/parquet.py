@@ -36,23 +36,27 @@ def read(file: File) -> Table:
             dataset = dataset_at(file.path, repeated)
     fields = dict(zip(distinct(schema.names), schema, strict=True))
 
-    def load(names: list[str], rows: int | None = None) -> pa.Table:
+    def scan(names: list[str], rows: int | None = None) -> pa.Table:
         with parquet_faults():
             scanner = dataset.scanner([fields[name].name for name in names], batch_readahead=2)
             size, batches = 0, []
             for batch in scanner.to_batches() if rows is None else scanner.head(rows).to_batches():
                 size += sum(map(_decoded_size, batch.columns))
                 check_expansion(size, stored)
-                check_size(size)
                 batches.append(batch)
-            table = pa.Table.from_batches(batches, scanner.projected_schema)
-            columns = {
-                name: restored(column.cast(fields[name].type), fields[name], schema)
-                for name, column in zip(names, table.columns, strict=True)
-            }
+        return pa.Table.from_batches(batches, scanner.projected_schema).rename_columns(names)
+
+    def load_as(types: dict[str, pa.DataType], rows: int | None = None) -> pa.Table:
+        columns = {}
+        for name, column in zip(types, scan(list(types), rows).columns, strict=True):
+            decoded = column if column.type == types[name] else column.cast(fields[name].type)
+            columns[name] = restored(decoded, fields[name], schema)
         return pa.table(columns)
 
-    return Table(load(list(fields), HEAD_ROWS), load, lambda row: f"row {row + 1}")
+    def load(names: list[str], rows: int | None = None) -> pa.Table:
+        return load_as({name: fields[name].type for name in names}, rows)
+
+    return Table(load(list(fields), HEAD_ROWS), load, lambda row: f"row {row + 1}", load_as=load_as)
 
 
 def dataset_at(path: Path, encoded: Sequence[str] = ()) -> ds.FileSystemDataset:

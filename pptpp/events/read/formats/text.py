@@ -41,7 +41,6 @@ def _table_layout(data: bytes) -> delimited.Layout | None:
     words = [word for row in rows for cell in row for word in cell.split()]
     if len(rows) > 1 and 2 * sum(map(is_value, words)) > len(words):
         return layout
-    if len(layout.names) < 2 or not rows:
-        return None
-    named = roles_named(layout.names) >= 2 and 2 * sum(even) > len(even)
-    return layout if named or (all(even) and (layout.separator != "," or len(even) > 4)) else None
+    named = roles_named(layout.names) >= 2 and 2 * sum(even) >= len(even)
+    regular = all(even) and len(even) > (4 if layout.separator == "," else 0)
+    return layout if len(layout.names) > 1 and (named or regular) else None
