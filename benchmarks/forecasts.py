@@ -22,6 +22,7 @@ from pptpp.api.backtest import baseline, scores
 from pptpp.api.backtest.moments import Moments, coins
 from pptpp.api.backtest.outcomes import Question
 from pptpp.api.backtest.running import weighed
+from pptpp.events.zones import local_origin
 from pptpp.query import compile_query
 
 TRAINING_CUTS = 100_000
@@ -30,7 +31,9 @@ TRAINING_CUTS = 100_000
 def prefix_features(log):
     """A row for each event, from its case up to and including it."""
     case, marks = log.case, pd.Series(log.mark)
-    local = pd.DatetimeIndex(log.local_origin[case] + pd.to_timedelta(log.time, "h").to_numpy())
+    local = pd.DatetimeIndex(
+        local_origin(log, None)[case] + pd.to_timedelta(log.time, "h").to_numpy()
+    )
     columns = {
         "events": np.arange(len(case)) - log.offsets[case] + 1,
         "elapsed": log.time,

@@ -1,17 +1,17 @@
 """Saving and loading models. A file holds tensors and JSON, and loading runs no code from it."""
 
 import os
-from dataclasses import asdict, replace
-from typing import Any
 
+import numpy as np
 import torch
 
+from pptpp.api.model_file import restored, stored
 from pptpp.errors import Error, quoted
 from pptpp.learning import processes
 from pptpp.learning.tensor_files import MODEL, group, grouped, read_tensors, write_tensors
 from pptpp.models.registry import build, name_of
 from pptpp.models.temperature import temperature_of, tempered
-from pptpp.protocol import Attribute, Conventions, Model, isolated
+from pptpp.protocol import Model, isolated
 from pptpp.writing import FilePath, check_output
 
 
@@ -30,12 +30,14 @@ def save(model: Model, path: FilePath, *, force: bool = False) -> None:
         "marks": model.marks,
         "unit": model.unit,
         "temperature": temperature_of(model),
-        "conventions": asdict(model.conventions),
+        "conventions": stored(model.conventions),
     }
     if processes.leads():
         found = {"prepared": model.prepared, "posterior": model.posterior}
         found["sample_stats"] = model.sample_stats
         tensors = grouped(weights=model.state_dict(), **found)
+        prints = np.frombuffer(model.conventions.fingerprints, np.uint8)
+        tensors["fingerprints"] = torch.tensor(prints)
         write_tensors(path, "model", tensors, header)
 
 
@@ -67,7 +69,8 @@ def load(
                 f"{type(model).__name__} has {list(model.marks[:9])}."
             )
         model.unit = header["unit"]
-        model.adapt(_conventions(header["conventions"]))
+        prints = tensors.get("fingerprints", torch.zeros(0)).numpy().tobytes()
+        model.adapt(restored(header["conventions"], header["format"], prints))
     try:
         model.load_state_dict(group(tensors, "weights"))
     except RuntimeError as problem:
@@ -75,19 +78,9 @@ def load(
             f"{name} holds a {header['class']}, whose weights do not fit this "
             f"{type(model).__name__}: {' '.join(str(problem).split()[5:])}"
         ) from problem
-    if (temperature := header.get("temperature", 1.0)) != temperature_of(model):
+    if (temperature := header["temperature"]) != temperature_of(model):
         model = tempered(model, temperature / temperature_of(model))
     model.posterior = {key: value.to(where) for key, value in group(tensors, "posterior").items()}
     model.prepared = {key: value.to(where) for key, value in group(tensors, "prepared").items()}
     model.sample_stats = group(tensors, "sample_stats")
     return model.to(where).eval()
-
-
-def _conventions(saved: dict[str, Any]) -> Conventions:
-    """JSON has lists where the records have tuples."""
-    attributes = tuple(Attribute(**_tuples(each)) for each in saved["attributes"])
-    return replace(Conventions(**_tuples(saved)), attributes=attributes)
-
-
-def _tuples(saved: dict[str, Any]) -> dict[str, Any]:
-    return {key: tuple(value) if isinstance(value, list) else value for key, value in saved.items()}

@@ -9,17 +9,21 @@ import numpy as np
 import pandas as pd
 
 from pptpp.errors import Error, quoted
-from pptpp.events import Log, clock, history_log, read_log
+from pptpp.events import Log, clock, history_log
 from pptpp.events.read.formats import is_table
 from pptpp.learning import unreadable
+from pptpp.learning.attributes import new_levels
+from pptpp.learning.reading import as_log, as_seen, pooled_by, with_lapses
 from pptpp.protocol import FEW_CASES, Model, Sites
+from pptpp.units import span_text
 
 CLOSED = "The case has closed, so it is taken to have no further events."
+_HEADLESS = "The case seems to have begun before the export, so its history may lack a beginning."
 
 
 @dataclass(frozen=True)
 class OneCase:
-    """A case of a log, to be answered as a single history; `now` defaults as for the whole log."""
+    """A case of a log, to be answered as a single history."""
 
     log: Log
     id: str
@@ -30,7 +34,8 @@ class Situation:
     """Cases cut at their `now`, which `elapsed` gives on the log's clock (NaN: the last event).
 
     `shown` is each `now` as the user would write it. `errors` holds, by index, why a case has no
-    answer. A `single` history gets an answer, and not a table.
+    answer, and `remarks` what was made of its history. A `single` history gets an answer, and not
+    a table.
     """
 
     model: Model
@@ -41,6 +46,7 @@ class Situation:
     errors: dict[int, str]
     attributes: Mapping[str, Any] | None
     single: bool
+    remarks: dict[int, str]
 
     @property
     def starts(self) -> tuple[float, ...]:
@@ -51,7 +57,8 @@ class Situation:
 
     def notes(self, case: int) -> tuple[str, ...]:
         """What a reader of the case's answers might not expect."""
-        conventions, notes = self.model.conventions, []
+        conventions = self.model.conventions
+        notes = [self.remarks[case]] if case in self.remarks else []
         if self.log.finished[case]:
             return (CLOSED,)
         if self.sites.timed and conventions.dated and not (self.log.dated or self.starts):
@@ -65,27 +72,30 @@ class Situation:
         return tuple(notes)
 
 
-def as_log(model: Model, source: Any) -> Log:
-    """`source` itself, or what it holds when read as the model's training log was."""
-    return source if isinstance(source, Log) else read_log(source, **model.conventions.reading)
+def still_open(model: Model, log: Log, now: Any = None) -> np.ndarray:
+    """Which cases had begun by `now`, and may still have been running then."""
+    log = as_seen(model, log)
+    elapsed = log.elapsed(now)
+    past = _past(log, elapsed)
+    over = past.finished | with_lapses(past, model.conventions.lapses, model.unit).finished
+    if not model.conventions.lapses and log.watch.lapses:
+        over |= with_lapses(past, log.watch.lapses, log.unit).finished
+    return ~over & ~(elapsed < 0)
 
 
 def situate(
     model: Model, sites: Sites, history: Any, now: Any, attributes: Mapping[str, Any] | None
 ) -> Situation:
     """`history` is None, a list, text for a model without time, a log, or a log's source."""
+    known = list(map(str, attributes)) if isinstance(attributes, Mapping) else []
     if isinstance(history, OneCase):
-        log = history.log.select(history.id)
-        if now is None and log.time is not None:
-            now = _shown(history.log, history.log.elapsed())[
-                history.log.ids.tolist().index(history.id)
-            ]
+        log = as_log(model, history.log.select(history.id), known)
         found = _situate_log(model, sites, log, now, attributes)
         errors = {at: f"Case {quoted(history.id)}: {why}" for at, why in found.errors.items()}
         return replace(found, errors=errors, single=True)
     is_path = isinstance(history, os.PathLike) or (isinstance(history, str) and sites.timed)
     if is_path or isinstance(history, Log) or is_table(history):
-        return _situate_log(model, sites, as_log(model, history), now, attributes)
+        return _situate_log(model, sites, as_log(model, history, known), now, attributes)
     if isinstance(history, str):
         history = model.split(history)
     conventions = model.conventions
@@ -101,27 +111,54 @@ def situate(
     elapsed = np.full(1, np.nan) if now is None else log.elapsed(now)
     errors = unreadable(model, log) | _not_begun(model, log, elapsed)
     shown = _shown(log, log.last if now is None else elapsed) if sites.timed else [None]
-    return Situation(model, sites, log, elapsed, shown, errors, attributes, single=True)
+    pooled = ", ".join(map(quoted, pooled_by(model, log.marks)))
+    remarks = {0: f"The model reads {pooled} as {quoted(Log.POOL)}."} if pooled else {}
+    return Situation(model, sites, log, elapsed, shown, errors, attributes, True, remarks)
 
 
 def _situate_log(
     model: Model, sites: Sites, log: Log, now: Any, attributes: Mapping[str, Any] | None
 ) -> Situation:
     elapsed = log.elapsed(now)
-    closing = tuple(dict.fromkeys(log.closing + model.conventions.closing))
-    past = replace(log, closing=closing).cut(elapsed)
-    errors = unreadable(model, past) | _not_begun(model, past, elapsed)
-    if now is not None and log.until is not None and not isinstance(log.until, str):
-        unwatched = np.flatnonzero((elapsed > log.elapsed()) & ~past.finished).tolist()
-        reason = "`now` is after the log's `until`, so what happened in between is not known."
-        errors |= dict.fromkeys(unwatched, reason)
+    past = _past(log, elapsed)
+    own = {
+        name: values for name, values in log.attributes.items() if name not in (attributes or ())
+    }
+    misspelt, remarks = new_levels(model, replace(log, attributes=own))
+    for case in np.flatnonzero(np.isinf(log.watch.begin)).tolist():
+        remarks[case] = f"{_HEADLESS} {remarks.get(case, '')}".rstrip()
+    errors = misspelt | unreadable(model, past) | _not_begun(model, past, elapsed)
+    errors |= _unwatched(log, elapsed, ~past.finished)
     errors |= dict.fromkeys(np.flatnonzero(elapsed < 0).tolist(), "The case starts after `now`.")
     errors |= dict.fromkeys(
         np.flatnonzero(np.isnan(elapsed)).tolist(), "`now` gives no time for this case."
     )
     shown = [None] * len(log) if log.time is None else _shown(log, np.nan_to_num(elapsed))
     shown = [None if missing else at for at, missing in zip(shown, np.isnan(elapsed), strict=True)]
-    return Situation(model, sites, past, elapsed, shown, errors, attributes, single=False)
+    return Situation(model, sites, past, elapsed, shown, errors, attributes, False, remarks)
+
+
+def _past(log: Log, elapsed: np.ndarray) -> Log:
+    """That a case looks over is left to the model to weigh, unless its user said that it is."""
+    past = log.cut(elapsed)
+    if log.provenance and "finished" in log.provenance.options:
+        return replace(past, finished=past.finished | (elapsed >= log.watch.end))
+    return past
+
+
+def _unwatched(log: Log, elapsed: np.ndarray, running: np.ndarray) -> dict[int, str]:
+    """Running cases for which `now` would count as silence a time that nobody watched."""
+    end, grace = log.watch.end, log.watch.grace
+    late = running & (elapsed - end > grace + 1e-9 * np.abs(elapsed))
+    if grace and late.any():
+        after, lull = (span_text(t, log.unit) for t in ((elapsed - end)[late].max(), grace / 2))
+        raise Error(
+            f"`now` is {after} after the log's last event, and the whole log has not been silent "
+            f"for over {lull} of late. What happened in between is not known: use a newer export, "
+            "or leave out `now`. If nothing did happen, say so with until= (--until)."
+        )
+    reason = "`now` is after the log's `until`, so what happened in between is not known."
+    return dict.fromkeys(np.flatnonzero(late).tolist(), reason)
 
 
 def _not_begun(model: Model, log: Log, elapsed: np.ndarray) -> dict[int, str]:

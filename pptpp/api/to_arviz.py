@@ -12,11 +12,12 @@ from torch import Tensor
 from pptpp.api.arguments import check_count, check_seed, sites_of
 from pptpp.api.inference_data import Arrays, inference_data
 from pptpp.errors import Error
-from pptpp.events import Log, read_log
+from pptpp.events import Log
 from pptpp.learning.encoding import Encoded, encode_scored, unit_factor
 from pptpp.learning.pieces import Pieces
 from pptpp.learning.posterior import CHAINS
 from pptpp.learning.predictive import draws_of
+from pptpp.learning.reading import as_log
 from pptpp.learning.scoring import scored_batches
 from pptpp.montecarlo import Streams
 from pptpp.protocol import Model, Sites, draw_priors, gap_of, hold, running
@@ -42,7 +43,7 @@ def to_arviz(
     sites, seed = sites_of(model), check_seed(seed)
     if not sites.priors:
         raise Error(f"{type(model).__name__} has no PyroSample, so it has no posterior.")
-    log = log if isinstance(log, Log) else read_log(log, **model.conventions.reading)
+    log = as_log(model, log)
     by = by or ("event" if len(log) == 1 else "case")
     if by not in ("case", "event"):
         raise Error(f'by must be "case" or "event", and not {by!r}.')

@@ -29,7 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--case", metavar="ID", help="answer for this case of the log alone")
     parser.add_argument("--open", action="store_true", help="keep only the cases that are running")
     parser.add_argument("--text", help="the history of a model of text")
-    parser.add_argument("--now", metavar="TIME", help="default: the log's --until or latest time")
+    parser.add_argument("--now", metavar="TIME", help="default: when watching stopped")
     add_set_option(parser)
     add_query_options(parser)
     parser.add_argument("--rtol", type=float, metavar="X", help="stop at this relative precision")
@@ -55,9 +55,9 @@ def run(args: argparse.Namespace) -> None:
     import pandas as pd
 
     from pptpp import plots
-    from pptpp.api.answer_table import RUNNING, as_frame, holds_answers, ranked
+    from pptpp.api.answer_table import as_frame, holds_answers, ranked
     from pptpp.api.ask import ask
-    from pptpp.api.situations import OneCase
+    from pptpp.api.situations import OneCase, still_open
     from pptpp.cli.answer_list import answer_list
     from pptpp.output.folders import FOLDER
     from pptpp.output.tables import json_text, write_table
@@ -74,8 +74,6 @@ def run(args: argparse.Namespace) -> None:
     if on_dask and (args.log is None or args.case is not None):
         raise Error("--workers and --scheduler share out the cases of a --log, without --case.")
     folder = args.output if on_dask and args.output and not Path(args.output).suffix else None
-    if folder and args.open:
-        raise Error("A folder of answers has every case. Leave out --open, or write to one file.")
     if folder and args.sort:
         raise Error("A folder of answers has no order. Leave out --sort, or write to one file.")
     if folder and args.plot:
@@ -98,18 +96,19 @@ def run(args: argparse.Namespace) -> None:
     if cluster := cluster_from(args):
         with cluster, plain_warnings():
             options |= {"output": folder, "force": args.force, "reading": reading_options(args)}
+            options["only_open"] = args.open
             result: Any = cluster.ask(model, args.query, args.log, **options)
         if folder:
             return
     else:
         if args.log is not None:
-            history = read_log_from(args.log, args, **model.conventions.reading)
+            history = read_log_from(args.log, args, model, options["attributes"] or ())
+            if args.open:
+                history = history.take(still_open(model, history, args.now))
             history = history if args.case is None else OneCase(history, args.case)
         result = ask(model, term or args.query, history, **options)
 
     is_table = isinstance(result, pd.DataFrame)
-    if args.open:
-        result = result[result["status"].isin(RUNNING)]
     if is_table and args.sort:
         result = ranked(result, ascending=args.sort == "low")
     if args.output:

@@ -1,7 +1,6 @@
 """Cut held-out cases at past moments, ask, and compare with what happened."""
 
 import argparse
-from collections.abc import Mapping
 from typing import Any
 
 from pptpp.cli.cluster_options import add_cluster_options, cluster_from
@@ -53,11 +52,11 @@ def run(args: argparse.Namespace) -> None:
         with cluster, plain_warnings():
             # Workers read the files themselves, but a split is made here.
             whole = args.split_at is None
-            log, train = (args.log, args.train) if whole else _logs(args, model.conventions.reading)
+            log, train = (args.log, args.train) if whole else _logs(args, model)
             options |= {"train": train, "reading": reading_options(args)}
             result = cluster.backtest(model, log, args.query, **options)
     else:
-        log, train = _logs(args, model.conventions.reading)
+        log, train = _logs(args, model)
         result = backtest(model, log, args.query, train=train, **options)
     print(json_text(result.to_dict()) if args.json else result)
     if args.output:
@@ -65,10 +64,10 @@ def run(args: argparse.Namespace) -> None:
     save_plot(args.plot, result.plot)
 
 
-def _logs(args: argparse.Namespace, reading: Mapping[str, Any]) -> tuple[Any, Any]:
+def _logs(args: argparse.Namespace, model: Any) -> tuple[Any, Any]:
     """The log to score, and the one that the baseline learns from or None."""
-    log = read_log_from(args.log, args, **reading)
-    train = None if args.train is None else read_log_from(args.train, args, **reading)
+    log = read_log_from(args.log, args, model)
+    train = None if args.train is None else read_log_from(args.train, args, model)
     if args.split_at is None:
         return log, train
     past, later = log.split_at(args.split_at)

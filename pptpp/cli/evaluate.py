@@ -32,7 +32,7 @@ def run(args: argparse.Namespace) -> None:
 
     check_outputs(args)
     model = load_model(args)
-    log = read_log_from(args.log, args, **model.conventions.reading)
+    log = read_log_from(args.log, args, model)
     with plain_warnings():
         evaluation = evaluate(model, log)
     scores = {name: None if math.isnan(x) else x for name, x in evaluation.to_dict().items()}

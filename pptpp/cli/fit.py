@@ -1,7 +1,6 @@
 """Fit a model to an event log, and save it."""
 
 import argparse
-from dataclasses import replace
 
 from pptpp.cli.log_options import add_log_options, read_log_from
 from pptpp.cli.model_options import (
@@ -39,6 +38,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from pptpp.api.fit import fit
     from pptpp.api.save import save
+    from pptpp.events.watching.report import described
     from pptpp.learning.processes import leads
     from pptpp.learning.tensor_files import CHECKPOINT, MODEL
     from pptpp.protocol.description import OUTCOMES
@@ -51,11 +51,6 @@ def run(args: argparse.Namespace) -> None:
     names = "seed device epochs time_limit learning_rate batch_events validation checkpoint"
     with plain_warnings():
         model = fit(log, kind, **{name: getattr(args, name) for name in names.split()})
-    # These shape the marks, and a log does not remember them.
-    shaping = {"bins": args.log_bins, "lifecycle": args.log_lifecycle}
-    shaping["mark"] = args.log_mark if args.log_bins or args.log_mark is False else None
-    reading = model.conventions.reading | {k: v for k, v in shaping.items() if v is not None}
-    model.conventions = replace(model.conventions, reading=reading)
     save(model, args.output, force=args.force)
     if leads():
         outcome = f"; {OUTCOMES[model.stopped]}" if model.stopped else ""
@@ -64,3 +59,5 @@ def run(args: argparse.Namespace) -> None:
             f"{len(log.mark):,} events and {len(log.marks):,} marks{outcome}. "
             f"Saved as {args.output}."
         )
+        for heading, text in described(log).items():
+            print(f"{heading.capitalize()}: {text}.")

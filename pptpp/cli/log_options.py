@@ -5,12 +5,14 @@ from __future__ import annotations
 import argparse
 import os
 import sys
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from pptpp.units import SECONDS
 
 if TYPE_CHECKING:
     from pptpp.events import Log
+    from pptpp.protocol import Model
 
 _PREFIX = "log_"
 
@@ -38,7 +40,9 @@ def add_log_options(parser: argparse.ArgumentParser) -> None:
         choices=list(SECONDS),
     )
     add("--start", "start", "when every case starts, if not at its first event", metavar="TIME")
-    add("--until", "until", 'when watching stopped, or "last"', metavar="TIME")
+    add("--since", "since", "when watching began; earlier events are history", metavar="TIME")
+    add("--until", "until", 'when watching stopped: a time, column, mark or "last"', metavar="TIME")
+    add("--finished", "finished", "take every case as finished", action="store_true")
     for flag, keyword, text, metavar in (
         ("--closing", "closing", "marks that finish a case", "MARK"),
         ("--attributes", "attributes", "columns that describe a case at its start", "NAME"),
@@ -60,11 +64,24 @@ def reading_options(args: argparse.Namespace) -> dict[str, Any]:
     }
 
 
-def read_log_from(path: str | os.PathLike[str], args: argparse.Namespace, **defaults: Any) -> Log:
-    """Read a log as the flags say; `defaults` are keywords of `read_log` for flags not given."""
-    from pptpp.events import read_log
+def read_log_from(
+    path: str | os.PathLike[str],
+    args: argparse.Namespace,
+    model: Model | None = None,
+    known: Iterable[str] = (),
+) -> Log:
+    """Read a log as the flags say, and otherwise as the training log of `model` was read.
 
-    log = read_log(path, **defaults | reading_options(args))
+    Attributes that are `known` otherwise need not be in it.
+    """
+    if model is None:
+        from pptpp.events import read_log
+
+        log = read_log(path, **reading_options(args))
+    else:
+        from pptpp.learning.reading import as_log
+
+        log = as_log(model, path, known, **reading_options(args))
     if log.dropped:
         print(f"{os.fspath(path)}: bad rows left out: {log.dropped:,}.", file=sys.stderr)
     return log

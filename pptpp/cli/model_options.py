@@ -36,10 +36,7 @@ def add_model_argument(parser: argparse.ArgumentParser, *, optional: bool = Fals
 
 
 def load_model(args: argparse.Namespace) -> Model:
-    """The model that the arguments of `add_model_argument` name.
-
-    Its `conventions.reading` are the defaults to give `read_log_from`.
-    """
+    """The model that the arguments of `add_model_argument` name."""
     from pptpp.api.save import load
     from pptpp.learning.processes import find_device
 

@@ -7,10 +7,9 @@ import pickle
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import partial
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,6 +18,7 @@ from pptpp.api.arguments import check_seed, sites_of
 from pptpp.api.ask import ask
 from pptpp.api.backtest import Backtest
 from pptpp.api.backtest.running import backtest_shards
+from pptpp.api.situations import still_open
 from pptpp.display.progress import share_bar
 from pptpp.errors import Error, import_extra
 from pptpp.events import Log
@@ -28,9 +28,6 @@ from pptpp.output import folders
 from pptpp.protocol import Model
 from pptpp.query import named_queries
 from pptpp.writing import FilePath, check_output
-
-if TYPE_CHECKING:
-    from pptpp.cluster.sharding import Sharded
 
 # Pyro's handlers are shared between threads, and a cluster that we join may run several a worker.
 _ONE_AT_A_TIME = threading.Lock()
@@ -76,6 +73,7 @@ class Cluster:
         *,
         output: FilePath | None = None,
         force: bool = False,
+        only_open: bool = False,
         reading: Mapping[str, Any] | None = None,
         now: Any = None,
         seed: int | None = None,
@@ -91,9 +89,7 @@ class Cluster:
             check_output(output, folders.FOLDER, inputs=[log], force=force)
         sharded = self._shard(model, reading, log)
         named, options["seed"] = named_queries(query), check_seed(seed)
-        answer = partial(
-            _answer, model, query if named is None else named, now, options, sharded.latest
-        )
+        answer = partial(_answer, model, query if named is None else named, now, options, only_open)
         if output is None:
             frame = pd.concat(self._map(sharded, answer), ignore_index=True)
             return frame.take(sort_ids(to_arrow(frame["case"]))).reset_index(drop=True)
@@ -130,23 +126,21 @@ class Cluster:
             silence_logs=logging.CRITICAL,
         )
 
-    def _shard(self, model: Model, reading: Mapping[str, Any] | None, source: Any) -> Sharded:
+    def _shard(self, model: Model, reading: Mapping[str, Any] | None, source: Any) -> list[Any]:
         from pptpp.cluster.sharding import shard  # needs the extra, as the imports in `_map` do
 
         least = _SHARDS_A_WORKER * max(len(self._client.nthreads()), 1)
-        options = {**model.conventions.reading, **(reading or {})}
-        return shard(self._client, self._gather, source, options, least)
+        return shard(self._client, self._gather, model, source, reading or {}, least)
 
-    def _map(self, sharded: Sharded, work: Callable[[Log], Any]) -> list[Any]:
+    def _map(self, sharded: list[Any], work: Callable[[Log], Any]) -> list[Any]:
         import cloudpickle
         from dask import delayed
 
         # As one task, the model travels once to each worker, and is sent again if that is lost.
         packed = delayed(cloudpickle.dumps(work), pure=False)
-        return self._gather(
-            [delayed(_run)(packed, log) for log in sharded.logs],
-            f"Working on {sharded.cases:,} cases",
-        )
+        cases = sum(self._gather([delayed(len)(log) for log in sharded]))
+        tasks = [delayed(_run)(packed, log) for log in sharded]
+        return self._gather(tasks, f"Working on {cases:,} cases")
 
     def _gather(self, tasks: list[Any], what: str = "Reading") -> list[Any]:
         futures = self._client.compute(tasks)
@@ -170,10 +164,10 @@ def _run(packed: bytes, log: Log) -> Any:
 
 
 def _answer(
-    model: Model, query: Any, now: Any, options: dict[str, Any], latest: Any, log: Log
+    model: Model, query: Any, now: Any, options: dict[str, Any], only_open: bool, log: Log
 ) -> pd.DataFrame:
-    if now is None and (log.until is None or isinstance(log.until, str)):
-        log = replace(log, until=latest)
+    if only_open:
+        log = log.take(still_open(model, log, now))
     frame = ask(model, query, log, now=now, **options)
     if log.time is not None:
         # Each shard would otherwise choose its own offset, and its own type where all are missing.

@@ -1,6 +1,6 @@
 """Event logs: read them as their users have them, check them, and split them.
 
->>> log = read_log([[(0, "open"), (2.5, "close")], [(1, "open")]], unit="h")
+>>> log = read_log([[(0, "open"), (2.5, "close")], [(0, "open")]], unit="h")
 >>> log
 <Log: 2 cases, 3 events, 2 marks, time in h>
 >>> log.gaps

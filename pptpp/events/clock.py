@@ -50,6 +50,12 @@ def since(moment: Any, origin: np.ndarray, unit: str | None) -> np.ndarray:
     return span
 
 
+def as_number(moments: np.ndarray) -> np.ndarray:
+    """Clock times as float64: themselves, or for dates the microseconds since 1970."""
+    dated = moments.dtype.kind == "M"
+    return (moments.astype("M8[us]").view(np.int64) if dated else moments).astype(np.float64)
+
+
 def at(log: Clocked, case: np.ndarray, time: np.ndarray) -> np.ndarray:
     """The clock times that lie `time` after the starts of the cases `case`."""
     if not log.dated:

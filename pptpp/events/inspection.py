@@ -13,7 +13,7 @@ from pptpp.errors import Error, quoted
 from pptpp.events import clock
 from pptpp.events.log import Log
 from pptpp.events.read.reading import read_log
-from pptpp.events.watching import reopening
+from pptpp.events.watching.report import described, reopening
 from pptpp.units import span_text
 
 _SHOWN_MARKS = 30
@@ -28,7 +28,7 @@ class Inspection:
         facts: each heading with its line of text.
         marks: each mark with its number of events, of cases that have it, and of cases that end
             with it; commonest first.
-        unfinished: how many of the cases that are taken as finished look cut off by the export.
+        unfinished: how many cases are open.
         notes: what deserves a second look.
     """
 
@@ -69,14 +69,14 @@ def inspect(log: Any, **options: Any) -> Inspection:
         raise Error(f"This log has been read already, so {', '.join(options)} cannot apply to it.")
     if not len(log):
         raise Error("This log has no cases.")
-    last = log.mark[log.offsets[1:][log.lengths > 0] - 1]
+    last = log.last_mark[log.lengths > 0]
     size = len(log.marks)
     pairs = np.sort(log.case * size + log.mark)
     having = pairs[np.diff(pairs, prepend=-1) > 0] % max(size, 1)
     counts = [np.bincount(codes, minlength=size).tolist() for codes in (log.mark, having, last)]
     marks = sorted(zip(log.marks, *counts, strict=True), key=lambda row: -row[1])
-    unfinished = _cut_off(log)
-    return Inspection(dict(_facts(log)), marks, unfinished, list(_notes(log, unfinished)))
+    unfinished = int((~log.finished).sum()) * log.can_end
+    return Inspection(dict(_facts(log)), marks, unfinished, list(_notes(log)))
 
 
 def _facts(log: Log) -> Iterator[tuple[str, str]]:
@@ -100,10 +100,9 @@ def _facts(log: Log) -> Iterator[tuple[str, str]]:
     )
     yield "marks", f"{len(log.marks):,}"
     if log.time is not None:
-        ends = clock.at(log, np.arange(len(log)), log.last)
         yield (
             "period",
-            f"{clock.written(log, log.origin.min())} to {clock.written(log, ends.max())}",
+            f"{clock.written(log, log.origin.min())} to {clock.written(log, log.latest)}",
         )
         yield "durations", _spread(log.last, log.unit)
         gaps = log.scored_gaps
@@ -112,7 +111,7 @@ def _facts(log: Log) -> Iterator[tuple[str, str]]:
         tick = f"the clock ticks every {span_text(log.resolution, log.unit)}"
         zero = int((gaps == 0).sum())
         yield "ties", f"{zero:,} ({zero / len(gaps):.0%} of gaps); {tick}" if zero else "none"
-    yield "endings", _endings(log)
+    yield from described(log).items()
     for name, values in log.attributes.items():
         numeric = values.dtype.kind == "f"
         known = values[~np.isnan(values)] if numeric else [v for v in values if v is not None]
@@ -120,60 +119,13 @@ def _facts(log: Log) -> Iterator[tuple[str, str]]:
         yield f"attribute {quoted(name)} ", f"{kind}, known for {len(known):,} cases"
 
 
-def _endings(log: Log) -> str:
-    if not log.can_end:
-        return "none: cases are watched for a while, and do not end"
-    if log.finished.all() and not log.closing:
-        return "all cases are taken as finished"
-    stop = log.until
-    when = "" if stop is None or isinstance(stop, str) else f" at {clock.written(log, stop)}"
-    if not log.closing:
-        return f"any case may still be open{when}"
-    closed = int(log.finished.sum())
-    return f"{closed:,} finished by a closing mark, {len(log) - closed:,} open{when}"
-
-
-def _cut_off(log: Log) -> int:
-    """Estimate how many cases that are taken as finished had more events to come.
-
-    Cases of the earlier half show how often each mark is a case's last, and the gaps that follow
-    it otherwise. With e that share and S the survival of those gaps, a case that has been silent
-    for s at the export is still running with probability (1 - e) S(s) / (e + (1 - e) S(s)).
-    """
-    if log.time is None or log.closing or not log.finished.all() or not log.opens_with_event:
-        return 0
-    if len(log) < 20 or log.origin.min() == log.origin.max():
-        return 0
-    silence = log.elapsed() - log.last
-    early = log.take(np.argsort(log.origin, kind="stable")[: len(log) // 2])
-    following = np.append(early.gaps[1:], 0.0)
-    following[early.offsets[1:] - 1] = np.nan
-    order = np.lexsort((following, early.mark))
-    bounds = np.searchsorted(early.mark[order], np.arange(len(log.marks) + 1))
-    final = log.mark[log.offsets[1:] - 1]
-    running = 0.0
-    for mark in np.unique(final):
-        after = following[order[bounds[mark] : bounds[mark + 1]]]
-        ended = np.isnan(after).sum()
-        longer = len(after) - ended - np.searchsorted(after, silence[final == mark], side="right")
-        running += (longer / np.maximum(longer + ended, 1)).sum()
-    return round(running)
-
-
-def _notes(log: Log, unfinished: int) -> Iterator[str]:
+def _notes(log: Log) -> Iterator[str]:
     if log.provenance:
         yield from log.provenance.notes
     if log.dropped:
         yield f"Bad rows left out: {log.dropped:,}."
     if log.pooled:
         yield f"{len(log.pooled):,} rare marks were pooled as {quoted(Log.POOL)}."
-    if unfinished >= max(3, 0.02 * len(log)):
-        yield (
-            f"About {unfinished:,} cases ({unfinished / len(log):.0%}) look unfinished: they stop "
-            "near the end of the log, after a mark that more usually follows. Taken as finished, "
-            "they make cases seem shorter than they are. Give the time of the export with until= "
-            "(--until), and the marks that finish a case with closing= (--closing)."
-        )
     if absent := [name for name in log.closing if name not in log.marks]:
         yield f"No case has the closing mark {', '.join(map(quoted, absent))}."
     if warning := reopening(log):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import html
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -15,7 +16,7 @@ from numpy.typing import ArrayLike
 from pptpp.display.markup import untypeset
 from pptpp.errors import Error, quoted, suggestion
 from pptpp.events import clock, splits, ties
-from pptpp.events.provenance import Provenance
+from pptpp.events.provenance import Provenance, Watch
 from pptpp.events.values.table import as_text, names_in, to_arrow
 
 
@@ -32,11 +33,14 @@ class Log:
         unit: the unit of `time`; None for plain numbers.
         origin: the clock time of each case's time 0: datetime64[us] for dates, else float64.
         utc_offset: timedelta64 [cases] if times carried offsets; `origin` is then in UTC.
+        zone: the name of the time zone in which they had those offsets, if it was given.
         epoch: the unit ("s", "ms", "us", "ns") if dates were written as numbers since 1970.
         opens_with_event: whether a case's first event is its start, so that its gap is not scored.
         finished: bool [cases], whether the case is known to have no further event.
-        watched: float64 [cases], the time from its start up to which each case was watched.
-        until: the clock time at which watching stopped, "last", or None.
+        watched: float64 [cases], the time from its start to a finished case's last event, or to
+            the end of an open case's watch.
+        watch: from when and until when each case was watched.
+        until: the clock time at which watching was said to stop, "last", or None.
         closing: the marks that finish a case.
         can_end: whether a model of this log should have endings.
         attributes: per case, float64 with NaN for numbers, and text with None for categories.
@@ -55,7 +59,9 @@ class Log:
     origin: np.ndarray
     finished: np.ndarray
     watched: np.ndarray
+    watch: Watch
     utc_offset: np.ndarray | None = None
+    zone: str | None = None
     epoch: str | None = None
     opens_with_event: bool = True
     until: Any = None
@@ -78,8 +84,8 @@ class Log:
         """A log of events that are in order already, case after case, `lengths[i]` in case `i`.
 
         `marks` may come in any order; text stands for its characters. `fields` are other fields of
-        the log. By default cases are numbered from 0, start at 0, are finished, and were watched
-        up to their last event.
+        the log. By default cases are numbered from 0, start at 0, and are finished; any that is
+        not was watched up to its last event.
 
         >>> Log.from_arrays([2, 1], [0, 1, 0], ["open", "close"], [0.0, 3.0, 0.0]).watched
         array([3., 0.])
@@ -102,14 +108,21 @@ class Log:
             "finished": np.full(cases, fields.get("can_end", True)),
             "watched": _last(times, offsets),
         }
-        return cls(
+        log = cls(
             ids=np.asarray(ids, dtype=object),
             offsets=offsets,
             mark=rank[index] if len(index) else rank[:0],
             marks=tuple(names),
             time=times,
+            watch=Watch.until(defaults["watched"]),
             **defaults | fields,
         )
+        return log if times is None or not cases else log._watched_to_latest()
+
+    def _watched_to_latest(self) -> Log:
+        # Adding and then subtracting an origin may round to just before the last event.
+        end = np.maximum(clock.since(self.latest, self.origin, self.unit), self.last)
+        return replace(self, watch=Watch.until(np.where(self.finished, end, self.watched)))
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -129,21 +142,39 @@ class Log:
         """Whether times are on the calendar."""
         return self.origin.dtype.kind == "M"
 
-    @property
-    def local_origin(self) -> np.ndarray:
-        """`origin` as the wall clock showed it, from which hour of day and weekday follow."""
-        return self.origin if self.utc_offset is None else self.origin + self.utc_offset
-
-    @property
+    @cached_property
     def last(self) -> np.ndarray:
         """The time of each case's last event; 0 for an empty case, or without time."""
         return _last(self.time, self.offsets)
 
     @property
+    def latest(self) -> Any:
+        """The clock time of the log's last event."""
+        return clock.at(self, np.arange(len(self)), self.last).max()
+
+    @property
+    def last_mark(self) -> np.ndarray:
+        """The index of each case's last mark; -1 for an empty case."""
+        marks, filled = np.full(len(self), -1), self.lengths > 0
+        marks[filled] = self.mark[self.offsets[1:][filled] - 1]
+        return marks
+
+    @property
     def closed(self) -> np.ndarray:
-        """Whether each case has had a closing mark."""
-        closes = np.array([name in self.closing for name in self.marks], dtype=bool)
-        return self._count(closes[self.mark]) > 0
+        """Whether each case's last event is a closing mark."""
+        return np.array([*(name in self.closing for name in self.marks), False])[self.last_mark]
+
+    @property
+    def unwatched(self) -> np.ndarray:
+        """How many of each case's waits began before its watch did, of one more than its events.
+
+        They are history, and not scored. Which waits those are depends on the past alone, so the
+        likelihood of the others is unbiased however the earlier cases came to be in the log.
+        """
+        begin = self.watch.begin
+        if self.time is None or not begin.any():
+            return np.zeros_like(self.lengths)
+        return (begin > 0) + self._count(self.time < np.repeat(begin, self.lengths))
 
     @cached_property
     def gaps(self) -> np.ndarray:
@@ -193,57 +224,54 @@ class Log:
             raise Error(f"The log has no case {quoted(name)}.{suggestion(name, self.ids[:10_000])}")
         return self.take(found)
 
-    def elapsed(self, now: Any = None) -> np.ndarray:
+    def elapsed(self, now: Any = None, name: str = "now") -> np.ndarray:
         """The time from each case's start to `now`, in `unit`; negative if the case starts later.
 
         `now` is a time on the log's clock, or a Series of them by case id, which gives NaN for a
-        case that it lacks. None means the log's `until`, or else its latest time.
+        case that it lacks. None means the end of watching. Errors call it `name`.
         """
         if self.time is None:
             if now is not None:
                 raise Error("This log has no times, so it cannot be cut at a time `now`.")
             return np.zeros(len(self))
         if now is None:
-            if self.until is not None and not isinstance(self.until, str):
-                return clock.since(self.until, self.origin, self.unit)
-            if not len(self):
-                return np.zeros(0)
-            latest = clock.at(self, np.arange(len(self)), self.last).max()
-            # Adding and then subtracting an origin may round to just before the last event.
-            return np.maximum(clock.since(latest, self.origin, self.unit), self.last)
+            return self.watch.end
         if not isinstance(now, pd.Series | Mapping):
-            return clock.since(clock.moments(self, [now], "now")[0], self.origin, self.unit)
+            return clock.since(clock.moments(self, [now], name)[0], self.origin, self.unit)
         given = pd.Series(now).dropna()
         index = pd.Index(as_text(to_arrow(given.index)).to_pylist())
         if index.has_duplicates:
-            raise Error(f"now gives two times for case {quoted(index[index.duplicated()][0])}.")
+            raise Error(f"{name} gives two times for case {quoted(index[index.duplicated()][0])}.")
         row = index.get_indexer(self.ids)
         known = row >= 0
         elapsed = np.full(len(self), np.nan)
         if known.any():
-            moments = clock.moments(self, given, "now")[row[known]]
+            moments = clock.moments(self, given, name)[row[known]]
             elapsed[known] = clock.since(moments, self.origin[known], self.unit)
         return elapsed
 
     def cut(self, elapsed: ArrayLike) -> Log:
         """What was known of each case `elapsed` after its start, an event at that moment included.
 
-        A case is finished only if it had had a closing mark by then. One whose `elapsed` is
+        A case is finished only if its last event by then is a closing mark. One whose `elapsed` is
         negative or NaN stays in the log, with no events.
         """
         moment = np.broadcast_to(np.asarray(elapsed, dtype=np.float64), len(self))
         times = np.zeros(len(self.mark)) if self.time is None else self.time
-        kept = times <= np.repeat(moment, self.lengths)
-        past = replace(
+        past = self.keep(times <= np.repeat(moment, self.lengths))
+        closed, end = past.closed, np.fmax(moment, 0.0)
+        watch = replace(self.watch, end=end, grace=math.inf, lapses=None)
+        watched = np.where(closed, past.last, end)
+        return replace(past, finished=closed, watched=watched, watch=watch, until=None)
+
+    def keep(self, events: np.ndarray) -> Log:
+        """The same cases, with only the events where this mask is true."""
+        return replace(
             self,
-            offsets=np.concatenate([[0], np.cumsum(self._count(kept))]),
-            mark=self.mark[kept],
-            time=None if self.time is None else self.time[kept],
-            until=None,
+            offsets=np.concatenate([[0], np.cumsum(self._count(events))]),
+            mark=self.mark[events],
+            time=None if self.time is None else self.time[events],
         )
-        closed = past.closed
-        watched = np.where(closed, past.last, np.fmax(moment, 0.0))
-        return replace(past, finished=closed, watched=watched)
 
     def split(self, fractions: Sequence[float] = (0.8, 0.2), seed: int = 0) -> tuple[Log, ...]:
         """Deal whole cases at random into parts of these shares, none of them empty."""
@@ -253,7 +281,7 @@ class Log:
         """The log as an export at `moment` would have shown it, and the cases that start later.
 
         That a case had no later event is itself knowledge of the future, so an earlier case is
-        finished only if it had had a closing mark. A model learns other endings from silence.
+        finished only by a closing mark. A model learns other endings from silence.
         """
         if self.time is None:
             raise Error("This log has no times, so it can only be split by case.")
@@ -263,10 +291,11 @@ class Log:
         if not begun.any():
             first = clock.written(self, self.origin.min())
             raise Error(f"No case had started by {moment}: the first starts at {first}.")
-        horizon = np.where(self.finished, elapsed, np.minimum(elapsed, self.watched))
+        horizon = np.where(self.closed, elapsed, np.minimum(elapsed, self.watch.end))
         until = cut if self.until is None else self.until
         until = until if isinstance(until, str) else min(cut, until)
-        return replace(self.take(begun).cut(horizon[begun]), until=until), self.take(~begun)
+        past = self.take(begun).cut(horizon[begun])
+        return replace(past, until=until, watch=replace(past.watch, grace=0.0)), self.take(~begun)
 
     def windows(self, events: int) -> Log:
         """Cut long cases into consecutive windows of `events` events, each a case of its own.
@@ -289,7 +318,11 @@ class Log:
             finished=cut.finished & final,
             until=self.until if final.all() else "last",
         )
-        return replace(cut, watched=np.where(final, cut.watched - shift, cut.last))
+        begin = np.maximum(cut.watch.begin - shift, 0.0)
+        watch = replace(
+            cut.watch, begin=begin, end=np.where(final, cut.watch.end - shift, cut.last)
+        )
+        return replace(cut, watched=np.where(final, cut.watched - shift, cut.last), watch=watch)
 
     def _runs(self, cases: np.ndarray, first: np.ndarray, lengths: np.ndarray) -> Log:
         """A case for each of `cases`, with `lengths` events from the event `first` on."""
@@ -305,6 +338,7 @@ class Log:
             utc_offset=None if self.utc_offset is None else self.utc_offset[cases],
             finished=self.finished[cases],
             watched=self.watched[cases],
+            watch=self.watch.take(cases),
             attributes={name: values[cases] for name, values in self.attributes.items()},
         )
 
@@ -316,7 +350,7 @@ class Log:
         parts = [f"{n:,} {noun}{'s' * (n != 1)}" for noun, n in sizes.items()]
         parts.append("no time" if self.time is None else f"time in {self.unit or 'plain numbers'}")
         if self.can_end and not self.finished.all():
-            parts.append(f"{(~self.finished).sum():,} not known to be finished")
+            parts.append(f"{(~self.finished).sum():,} open")
         if self.dropped:
             parts.append(f"{self.dropped:,} bad row{'s' * (self.dropped != 1)} dropped")
         return f"<Log: {', '.join(parts)}>"

@@ -1,5 +1,6 @@
 """Marks that are made and not just read: bins of a number, and one pool for the rare."""
 
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -27,6 +28,13 @@ def bin_numbers(numbers: np.ndarray, bins: Sequence[float]) -> tuple[np.ndarray,
     return np.where(np.isnan(numbers), -1, np.searchsorted(edges, numbers, side="right")), names
 
 
+def spelling(text: str) -> str:
+    """What is left of a mark or a level without its capitals, accents, blanks and hyphens."""
+    letters = unicodedata.normalize("NFKD", text).casefold()
+    kept = (c for c in letters if not (c.isspace() or c in "_-" or unicodedata.combining(c)))
+    return "".join(kept) or text
+
+
 def pool_marks(log: Log, pool: int | Sequence[str]) -> Log:
     """Replace by `Log.POOL` the marks seen fewer than `pool` times, or those that it names."""
     if isinstance(pool, int | np.integer):
@@ -41,4 +49,5 @@ def pool_marks(log: Log, pool: int | Sequence[str]) -> Log:
         return log
     renamed = [Log.POOL if name in rare else name for name in log.marks]
     names, index = np.unique(np.array(renamed, dtype=object), return_inverse=True)
-    return replace(log, mark=index[log.mark], marks=tuple(names), pooled=tuple(sorted(rare)))
+    pooled = tuple(sorted({*log.pooled, *rare}))
+    return replace(log, mark=index[log.mark], marks=tuple(names), pooled=pooled)

@@ -1,14 +1,57 @@
-"""Where a log came from, and how it was written there."""
+"""Where a log came from: how it was written there, and how its cases were watched."""
 
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
 
 
 @dataclass(frozen=True)
 class Provenance:
-    """What `read_log` understood of its source, for `inspect` to show."""
+    """What `read_log` understood of its source, for `inspect` to show and a model to repeat.
+
+    `options` are the keywords that it was given, and `settled` those that would have named what
+    it found by itself. `available` are all the columns of the source.
+    """
 
     source: str
     columns: Mapping[str, str | None]
     time_format: str | None
     notes: tuple[str, ...] = ()
+    options: Mapping[str, Any] = field(default_factory=dict)
+    settled: Mapping[str, Any] = field(default_factory=dict)
+    available: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Watch:
+    """From when and until when each case was watched, in the log's unit from the case's start.
+
+    It is settled once, for the whole log, and every part of the log keeps it.
+
+    Attributes:
+        begin: [cases]; 0 for a case seen from its start, inf for one whose start is missing.
+        end: [cases], also for a case that had finished before. It is the default `now`.
+        weight: [cases], how many cases each stands for; above 1 where the like were left out.
+        grace: how far `now` may pass `end`: 0 if the end was given.
+        lapses: if silence decided which cases are finished, the rule (see `watching.lapses`).
+    """
+
+    begin: np.ndarray
+    end: np.ndarray
+    weight: np.ndarray
+    grace: float = math.inf
+    lapses: Mapping[str, float] | None = None
+
+    @classmethod
+    def until(cls, end: np.ndarray, grace: float = math.inf) -> "Watch":
+        """Every case, watched from its start to `end`."""
+        return cls(np.zeros(len(end)), end, np.ones(len(end)), grace)
+
+    def take(self, cases: np.ndarray) -> "Watch":
+        """The watch of the cases at these indices."""
+        return replace(
+            self, begin=self.begin[cases], end=self.end[cases], weight=self.weight[cases]
+        )

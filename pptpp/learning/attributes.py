@@ -11,21 +11,27 @@ import torch
 
 from pptpp.errors import Error, quoted, suggestion
 from pptpp.events import Log
+from pptpp.events.marks import spelling
+from pptpp.events.zones import local_origin
 from pptpp.protocol import Attribute, Cases, Model
 from pptpp.protocol.records import Attributes
 
 # Rarer levels than the commonest this many are read as unknown.
 MOST_LEVELS = 200
+# So is a level of fewer cases than this. It teaches nothing, and in a saved model it would point to
+# those cases, as an e-mail address does.
+FEWEST_CASES = 3
 
 
-def describe(name: str, values: np.ndarray) -> Attribute:
+def describe(name: str, values: np.ndarray, fewest: int = FEWEST_CASES) -> Attribute:
     """The attribute whose values in a training log are `values`."""
     known = pd.Series(values).dropna()
     if known.empty:
         raise Error(f"The attribute {quoted(name)} has no value at any case's first event.")
     if values.dtype.kind == "f":
         return Attribute(name, (), float(known.mean()), float(known.std(ddof=0)) or 1.0)
-    common = known.value_counts().index[:MOST_LEVELS]
+    counts = known.value_counts()
+    common = list(counts.index[counts >= fewest][:MOST_LEVELS]) or [Log.POOL]
     levels = tuple(sorted(common))
     return Attribute(name, levels, levels.index(common[0]))
 
@@ -39,17 +45,37 @@ def cases_in(model: Model, log: Log) -> Cases:
     """The cases of `log`. An attribute that the log lacks, or a new level, is unknown."""
     cases = model.blank_cases(len(log))
     if log.dated:
-        origin = torch.as_tensor(seconds(log.local_origin), device=model.device)
+        origin = torch.as_tensor(
+            seconds(local_origin(log, model.conventions.zone)), device=model.device
+        )
         cases = replace(cases, origin=origin)
     described = model.conventions.attributes
     if not model.conventions.fitted:
-        described = tuple(describe(name, values) for name, values in log.attributes.items())
+        described = tuple(describe(name, values, 1) for name, values in log.attributes.items())
     given = {
         each: _numbers(each, log.attributes[each.name])
         for each in described
         if each.name in log.attributes
     }
     return _with(cases, given)
+
+
+def new_levels(model: Model, log: Log) -> tuple[dict[int, str], dict[int, str]]:
+    """By the index of a case: errors for levels that are misspelt, and notes for unknown ones."""
+    errors: dict[int, str] = {}
+    notes: dict[int, str] = {}
+    for each in model.conventions.attributes:
+        if not each.levels or each.name not in log.attributes:
+            continue
+        values, known = log.attributes[each.name], {spelling(level): level for level in each.levels}
+        for case in np.flatnonzero(np.isnan(_numbers(each, values)) & pd.notna(values)).tolist():
+            value = str(_level(values[case]))
+            new = f"The model knows no value {quoted(value)} of {quoted(each.name)}"
+            if meant := known.get(spelling(value)):
+                errors[case] = f"{new}. Did you mean {quoted(meant)}?"
+            else:
+                notes[case] = f"{notes.get(case, '')} {new}, and takes it as unknown.".lstrip()
+    return errors, notes
 
 
 def cases_of(
@@ -63,7 +89,9 @@ def cases_of(
     cases = model.blank_cases(size)
     if origin is not None:
         if not isinstance(origin, int | float):
-            origin = seconds(pd.Timestamp(origin).tz_localize(None).to_datetime64())
+            moment, zone = pd.Timestamp(origin), model.conventions.zone
+            moment = moment.tz_convert(zone) if zone and moment.tz else moment
+            origin = seconds(moment.tz_localize(None).to_datetime64())
         origins = torch.full((size,), float(origin), dtype=torch.float64, device=model.device)
         cases = replace(cases, origin=origins)
     if attributes is None:

@@ -1,11 +1,16 @@
 """Finding in a training log the conventions by which a model will read every later one."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from pptpp.events import Log, clock
+from pptpp.events.watching.lapses import find_lapses, lapse_of
+from pptpp.events.zones import local_origin, zone_of
 from pptpp.learning.attributes import describe, seconds
+from pptpp.learning.fingerprints import fingerprints, watched_until
+from pptpp.learning.reading import reading_of
 from pptpp.protocol import FEW_CASES, Conventions
 
 _WEEK = 7 * 86400.0
@@ -14,15 +19,43 @@ _STARTS = 96
 
 def conventions_of(log: Log, factor: float | None) -> Conventions:
     """The conventions of `log`. `factor` turns its unit into the model's; None ignores time."""
+    lapses = find_lapses(log) if log.can_end and log.time is not None else {}
+    reading, export = reading_of(log)
     return Conventions(
         opens_with_event=log.opens_with_event,
         closing=log.closing,
         endings=log.can_end,
+        last_marks=_last_marks(log, lapses),
+        lapses={mark: lapse * factor for mark, lapse in lapses.items()} if factor else {},
         cases=len(log),
         attributes=tuple(describe(name, values) for name, values in log.attributes.items()),
-        reading=_reading(log),
+        reading=reading,
+        export=export,
         **({} if factor is None else _timing(log, factor)),
     )
+
+
+def fitted_on(conventions: Conventions, log: Log) -> Conventions:
+    """`conventions`, knowing that the model has learnt from the cases of `log` too."""
+    ends = [end for end in (conventions.watched_until, watched_until(log)) if end is not None]
+    known = np.union1d(np.frombuffer(conventions.fingerprints, "<u8"), fingerprints(log))
+    prints = known.astype("<u8").tobytes()
+    return replace(conventions, fingerprints=prints, watched_until=max(ends, default=None))
+
+
+def _last_marks(log: Log, lapses: dict[str, float]) -> tuple[str, ...] | None:
+    """None unless the log can be trusted to show them all."""
+    counts = np.bincount(log.last_mark[log.finished & (log.lengths > 0)], minlength=len(log.marks))
+    if (log.finished & (log.lengths == 0)).any() or not (counts.any() and log.can_end):
+        return None
+    if log.closing:
+        shown = [lapse_of(lapses, mark) < np.inf or mark in log.closing for mark in log.marks]
+    else:
+        # By Good and Turing, the share of last marks seen once is the chance of a new one.
+        if counts.sum() < FEW_CASES or (counts == 1).sum() > 0.01 * counts.sum():
+            return None
+        shown = [lapses.get(mark, np.inf) < np.inf for mark in log.marks]
+    return tuple(np.array(log.marks, dtype=object)[(counts > 0) | shown])
 
 
 def _timing(log: Log, factor: float) -> dict[str, Any]:
@@ -30,14 +63,19 @@ def _timing(log: Log, factor: float) -> dict[str, Any]:
     span = float(log.watched.max()) * factor or 1.0
     positive = gaps[gaps > 0] if gaps.any() else np.array([resolution or span])
     seen = np.where(gaps > 0, gaps, resolution / 2) if len(gaps) else positive
-    found = {
+    found: dict[str, Any] = {
         "opening_gap": float(np.median(positive)),
         "resolution": resolution,
         "gaps": tuple(np.quantile(seen, np.linspace(0, 1, 41)).tolist()),
         "span": span,
     }
+    silence = log.watch.end - log.last
+    if len(log) >= FEW_CASES and silence[~log.finished].any():
+        cut_short = silence[~log.finished | (log.watch.lapses is not None)]
+        found["longest_silence"] = float(max(cut_short.max() * factor, gaps.max(initial=0.0)))
     if log.dated and log.time is not None:
-        origin = seconds(log.local_origin)
+        found["zone"] = zone = zone_of(log)
+        origin = seconds(local_origin(log, zone))
         second = clock.ticks_in(log.unit) / 1e6
         time_of_day = np.rint(origin[log.case] + log.time * second) % 86400
         found["origin"] = float((origin + log.watched * second).max())
@@ -48,19 +86,3 @@ def _timing(log: Log, factor: float) -> dict[str, Any]:
         # Dates alone differ by an hour across a change to summer time.
         found["hours"] = len(np.unique(time_of_day)) > 3
     return found
-
-
-def _reading(log: Log) -> dict[str, Any]:
-    reading: dict[str, Any] = {
-        "closing": list(log.closing),
-        "pool": list(log.pooled),
-        "attributes": list(log.attributes),
-        "unit": log.unit,
-    }
-    reading = {name: value for name, value in reading.items() if value}
-    if log.time is None:
-        reading["time"] = False
-    elif not log.opens_with_event:
-        start = log.origin[0]
-        reading["start"] = clock.written(log, start) if log.dated else float(start)
-    return reading

@@ -11,6 +11,7 @@ from pptpp.errors import Error, quoted, suggestion
 from pptpp.events import Log
 from pptpp.learning.attributes import cases_in
 from pptpp.learning.pieces import Pieces
+from pptpp.learning.reading import pooled_by
 from pptpp.protocol import Cases, Event, Histories, Model, Record, Sites, probe
 from pptpp.units import convert
 
@@ -19,7 +20,8 @@ from pptpp.units import convert
 class Encoded:
     """A whole log without padding: case `i` owns `events[offsets[i]:offsets[i + 1]]`.
 
-    `events` ends with one more event, which is what padding holds.
+    `events` ends with one more event, which is what padding holds. The first `unwatched` events
+    of a case are read and not scored, and in training it counts `copies` times.
     """
 
     ids: np.ndarray
@@ -30,15 +32,24 @@ class Encoded:
     silence: Tensor
     resolution: float
     latent: bool
+    unwatched: np.ndarray
+    copies: np.ndarray
 
     @property
     def lengths(self) -> np.ndarray:
         """The number of events of each case."""
         return np.diff(self.offsets.cpu().numpy())
 
+    def weighted(self, pieces: Pieces) -> Pieces:
+        """The watched part of `pieces`, each as many times as its case counts."""
+        first = np.maximum(pieces.first, self.unwatched[pieces.case])
+        counts = self.copies[pieces.case] * (first <= pieces.stop)
+        return replace(pieces, first=first).take(np.repeat(np.arange(len(pieces)), counts))
+
     def pad(self, pieces: Pieces) -> Record:
         """The batch that holds one piece a row."""
-        rows = np.stack([pieces.case, pieces.begin, pieces.first, pieces.stop])
+        watched = np.maximum(pieces.first, np.minimum(self.unwatched[pieces.case], pieces.stop))
+        rows = np.stack([pieces.case, pieces.begin, watched, pieces.stop])
         case, begin, first, stop = torch.as_tensor(rows, device=self.offsets.device)
         length, offset = stop - begin, self.offsets[case]
         position = torch.arange(pieces.read.max(initial=0), device=case.device)
@@ -68,8 +79,7 @@ def unit_factor(model: Model, log: Log) -> float:
 def _mark_indices(model: Model, log: Log) -> np.ndarray:
     """The model's index of each of the log's marks; -1 for one that it never saw."""
     index = {mark: at for at, mark in enumerate(model.marks)}
-    if Log.POOL in index:
-        index = dict.fromkeys(model.conventions.reading.get("pool", ()), index[Log.POOL]) | index
+    index |= dict.fromkeys(pooled_by(model, log.marks), index.get(Log.POOL, -1))
     return np.array([index.get(mark, -1) for mark in log.marks], dtype=np.int64)
 
 
@@ -110,9 +120,37 @@ def encode_flat(model: Model, log: Log, sites: Sites, resolution: float) -> Enco
     seen = conventions.seen(tensor(gap, 1.0), sites.gap_dtype)
     seen[-1] = 1.0
     events = Event(seen, tensor(_mark_indices(model, log)[log.mark], 0), tensor(time, 0.0))
-    finished, cases = tensor(log.finished & sites.ends), cases_in(model, log)
-    watching = finished, tensor(silence), resolution
-    return Encoded(log.ids, cases, tensor(log.offsets), events, *watching, sites.latent)
+    finished, unwatched = log.finished & sites.ends, log.unwatched
+    if conventions.last_marks is not None:
+        # An ending that the training log never showed would be impossible, and a silence is not.
+        unheard = (
+            finished & np.append(~np.isin(log.marks, conventions.last_marks), True)[log.last_mark]
+        )
+        finished, silence = finished & ~unheard, np.where(unheard, conventions.span, silence)
+    ending = unwatched <= log.lengths
+    return Encoded(
+        ids=log.ids,
+        cases=cases_in(model, log),
+        offsets=tensor(log.offsets),
+        events=events,
+        finished=tensor(finished & ending),
+        silence=tensor(silence * ending),
+        resolution=resolution,
+        latent=sites.latent,
+        unwatched=unwatched,
+        copies=copies(log.watch.weight),
+    )
+
+
+def copies(weight: np.ndarray) -> np.ndarray:
+    """Whole numbers in place of weights, such that cases of like weight keep their total.
+
+    >>> copies(np.array([1.0, 1.5, 1.5]))
+    array([1, 1, 2])
+    """
+    order, counts = np.argsort(weight, kind="stable"), np.empty(len(weight), dtype=np.int64)
+    counts[order] = np.diff(np.rint(weight[order].cumsum()), prepend=0)
+    return counts
 
 
 def _check_beginning(model: Model, log: Log) -> None:

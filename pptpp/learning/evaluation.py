@@ -15,11 +15,12 @@ from torch import Tensor
 from pptpp.display import drawing
 from pptpp.display.tables import text_table
 from pptpp.errors import Error
-from pptpp.events import Log, read_log
+from pptpp.events import Log
 from pptpp.learning import calibration
 from pptpp.learning.encoding import encode_scored, unit_factor
 from pptpp.learning.pieces import Pieces
 from pptpp.learning.predictive import predictive_batches
+from pptpp.learning.reading import as_log
 from pptpp.learning.scoring import Scored, check_finite
 from pptpp.protocol import Model, gap_of, probe, running
 
@@ -100,6 +101,7 @@ def evaluate(model: Model, log: Any) -> Evaluation:
     """Score `model` on each next event of `log`, given the events before it.
 
     >>> from pptpp.models import Poisson
+    >>> from pptpp import read_log
     >>> log = read_log([[(1, "a"), (2, "a")]], start=0, until=10)
     >>> model = Poisson(["a"])
     >>> round(evaluate(model, log).nll_time + 2 * model.rate.log().item(), 3)  # 10 × the rate
@@ -107,7 +109,8 @@ def evaluate(model: Model, log: Any) -> Evaluation:
     """
     if not isinstance(model, Model):
         raise Error(f"evaluate takes a model and then a log, and got a {type(model).__name__}.")
-    log = log if isinstance(log, Log) else read_log(log, **model.conventions.reading)
+    log = as_log(model, log)
+    log = log.take(log.unwatched <= log.lengths)
     if not len(log.mark):
         raise Error("The log has no events to score.")
     sites = probe(model)

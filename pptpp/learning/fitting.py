@@ -11,13 +11,15 @@ import torch
 
 from pptpp.errors import Error, quoted
 from pptpp.events import Log, read_log
-from pptpp.events.watching import reopening
+from pptpp.events.watching.lapses import find_lapses, lapsed
+from pptpp.events.watching.report import reopening
 from pptpp.learning import processes
-from pptpp.learning.conventions import conventions_of
-from pptpp.learning.encoding import Encoded, encode_scored, unit_factor
+from pptpp.learning.conventions import conventions_of, fitted_on
+from pptpp.learning.encoding import Encoded, copies, encode_scored, unit_factor
 from pptpp.learning.maximum_likelihood import fit_weights
 from pptpp.learning.pieces import Pieces
 from pptpp.learning.posterior import fit_posterior
+from pptpp.learning.reading import as_log
 from pptpp.learning.settings import settings_for
 from pptpp.learning.tensor_files import CHECKPOINT
 from pptpp.models.registry import DEFAULT, build
@@ -38,7 +40,7 @@ def fit(
     **settings: Any,
 ) -> Model:
     """Train a model on `log` by maximum likelihood; `pptpp.fit` describes the arguments."""
-    log = log if isinstance(log, Log) else read_log(log)
+    log = _to_learn_from(log, model)
     if not len(log.mark):
         raise Error("The log has no events to learn from.")
     seed = int(np.random.default_rng().integers(2**31)) if seed is None else seed
@@ -65,7 +67,20 @@ def fit(
         except Error:
             model.conventions, model.unit = before
             raise
+    for each in filter(None, (log, held_out)):
+        model.conventions = fitted_on(model.conventions, each)
     return model.eval()
+
+
+def _to_learn_from(source: Any, model: Any) -> Log:
+    if isinstance(model, Model) and model.conventions.fitted:
+        log = as_log(model, source)
+    else:
+        log = source if isinstance(source, Log) else read_log(source)
+    # The past of `split_at` knows of no ending yet, and its own silences may show some.
+    if log.can_end and log.time is not None and not (log.closing or log.finished.any()):
+        log = lapsed(log, find_lapses(log)) if len(log.mark) else log
+    return log
 
 
 def _adapt(model: Model, log: Log, device: torch.device) -> Sites:
@@ -122,6 +137,10 @@ def _learn(
         raise Error(
             f"method= is for a model with a PyroSample, and {type(model).__name__} has none."
         )
+    if sites.priors and ((weight := log.watch.weight) > 1).any():
+        # Copies of a case are no new evidence, so there are as many as the weights are worth.
+        counts = copies(weight * weight.sum() / (weight @ weight))
+        log = log.take(np.repeat(np.arange(len(log)), counts))
     data = encode_scored(model, log, sites)
     _check_parameters(model, data)
     processes.join(model.device)

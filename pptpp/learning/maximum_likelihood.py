@@ -49,6 +49,7 @@ def fit_weights(
         pieces, others = hold_out(data.lengths, settings.validation, np.random.default_rng(seed))
     else:
         pieces, others = Pieces.whole(data.lengths), Pieces.whole(held_out.lengths)
+    pieces, others = data.weighted(pieces), others and (held_out or data).weighted(others)
     checked = (held_out or data, others) if others else (data, pieces)
     check_possible(model, checked[0], checked[1].cut(settings.window))
     seen = {"training": data, "pieces": pieces, "validation": checked[0], "checked": checked[1]}

@@ -15,7 +15,7 @@ from torch import Tensor
 from pptpp.errors import Error
 from pptpp.writing import FilePath, Output, replacing
 
-FORMAT = 1
+FORMAT = 2
 
 
 def _holds_model(path: Path) -> bool:
@@ -45,7 +45,10 @@ def write_tensors(
 
 
 def read_tensors(path: FilePath, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    """The tensors and the header of a file that `write_tensors` wrote as `kind`."""
+    """The tensors and the header of a file that `write_tensors` wrote as `kind`.
+
+    The header's "format" is the file's, which may be an earlier one.
+    """
     name, source = os.fspath(path), Path(path).expanduser()
     if not os.path.isfile(source):
         raise Error(f"{name}: there is no such file.")
@@ -57,15 +60,15 @@ def read_tensors(path: FilePath, kind: str) -> tuple[dict[str, Tensor], dict[str
         raise Error(f"{name} is not a pptpp {kind}, or it is damaged ({problem}).") from problem
     if metadata.get("pptpp") != kind:
         raise Error(f"{name} holds tensors, but it is not a pptpp {kind}.")
-    if metadata.get("format") != str(FORMAT):
+    if metadata.get("format") not in [str(version + 1) for version in range(FORMAT)]:
         raise Error(
-            f"{name} is in format {metadata.get('format')}, and this pptpp reads format {FORMAT}. "
+            f"{name} is in format {metadata.get('format')}, and this pptpp reads up to {FORMAT}. "
             "Upgrade pptpp."
         )
     text = metadata.get("header", "")
     if metadata.get("sha256") != _digest(text, tensors):
         raise Error(f"{name} is damaged: its content does not match its checksum.")
-    return tensors, json.loads(text)
+    return tensors, json.loads(text) | {"format": int(metadata["format"])}
 
 
 def group(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:

@@ -8,12 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from pptpp.models.encoders import GRUEncoder
+from pptpp.models.endings import mark_before, no_mark, sample_end
 from pptpp.models.heads import EndHead, TimeScale
 from pptpp.models.intensity import IntensityModel
 from pptpp.protocol import Cases, Conventions, Event, Histories
 
-# The encoder's last vectors [rows, reach, width], oldest first, and the number of events so far.
-Recent = tuple[Tensor, Tensor]
+# The encoder's last vectors [rows, reach, width], oldest first; the number of events so far;
+# and the last mark.
+Recent = tuple[Tensor, Tensor, Tensor]
 
 
 class SelfAttentionMC(IntensityModel):
@@ -57,15 +59,15 @@ class SelfAttentionMC(IntensityModel):
     def start(self, cases: Cases) -> Recent:
         shape = len(cases), self.options["reach"], self.options["width"]
         vectors = self.embedding.weight.new_zeros(shape)
-        return vectors, vectors.new_zeros(len(cases), dtype=torch.long)
+        return vectors, vectors.new_zeros(len(cases), dtype=torch.long), no_mark(self, len(cases))
 
     def emit(self, state: Recent) -> None:
         if self.conventions.endings:
-            self.end_head(state[0][:, -1])
+            sample_end(self, self.end_head(state[0][:, -1]), state[2])
         super().emit(state)
 
     def intensity(self, state: Recent, gap: Tensor) -> Tensor:
-        (vectors, count), scale, gaps = state, self.scale, self.conventions.gaps
+        (vectors, count, _), scale, gaps = state, self.scale, self.conventions.gaps
         # Below the shortest gaps and above the longest, the intensity levels off.
         wait = (gap + gaps[len(gaps) // 20]).clamp(max=math.exp(scale.greatest))[..., None]
         hidden = self.clock((wait.log() - scale.centre) / scale.spread).sin() + vectors[:, -1:]
@@ -78,9 +80,9 @@ class SelfAttentionMC(IntensityModel):
         return nn.functional.softplus(self.output(hidden).clamp(min=-25)) / wait
 
     def update(self, state: Recent, event: Event) -> Recent:
-        vectors, count = state
+        vectors, count, _ = state
         (latest,) = self.encoder.step((vectors[:, -1],), self._inputs(event))
-        return torch.cat([vectors[:, 1:], latest[:, None]], 1), count + 1
+        return torch.cat([vectors[:, 1:], latest[:, None]], 1), count + 1, event.mark
 
     def absorb(self, histories: Histories) -> Recent:
         case = torch.arange(len(histories.length), device=histories.length.device)
@@ -90,7 +92,8 @@ class SelfAttentionMC(IntensityModel):
         vectors = self.encoder.unroll(self._inputs(histories.events))
         back = torch.arange(1 - self.options["reach"], 1, device=case.device)
         at = (position[:, None] + back).clamp(min=0) + (case * vectors.shape[1])[:, None]
-        return vectors.flatten(0, 1).index_select(0, at.flatten()).unflatten(0, at.shape), position
+        recent = vectors.flatten(0, 1).index_select(0, at.flatten()).unflatten(0, at.shape)
+        return recent, position, mark_before(self, histories, case, position)
 
     def _inputs(self, event: Event) -> Tensor:
         return torch.cat([self.scale.features(event.gap), self.embedding(event.mark)], -1)

@@ -5,12 +5,11 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-import pyro
-import pyro.distributions as dist
 import torch
 from torch import Tensor, nn
 
 from pptpp.errors import Error
+from pptpp.models.endings import sample_end
 from pptpp.models.intensity import IntensityModel
 from pptpp.protocol import Cases, Conventions, Event, Histories
 
@@ -107,7 +106,7 @@ class Hawkes(IntensityModel):
 
     def emit(self, state: Counts) -> None:
         if self.conventions.endings:
-            pyro.sample("end", dist.Bernoulli(logits=self.end_logits[state[1]]))
+            sample_end(self, self.end_logits[state[1]], state[1])
         super().emit(state)
 
     def intensity(self, state: Counts, gap: Tensor) -> Tensor:

@@ -3,8 +3,6 @@
 import math
 from dataclasses import dataclass
 
-import pyro
-import pyro.distributions as dist
 import torch
 from torch import Tensor, nn
 
@@ -91,12 +89,12 @@ class IndependentMarkHead(nn.Module):
 
 
 class EndHead(nn.Module):
-    """Samples the site "end"."""
+    """The logit of ending."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
         self.linear = nn.Linear(width, 1)
         nn.init.constant_(self.linear.bias, -2.0)
 
-    def forward(self, vector: Tensor, shift: Tensor | float = 0.0) -> None:
-        pyro.sample("end", dist.Bernoulli(logits=self.linear(vector)[..., 0] + shift))
+    def forward(self, vector: Tensor) -> Tensor:
+        return self.linear(vector)[..., 0]

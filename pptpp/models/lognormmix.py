@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from pptpp.models.encoders import Encoder, GRUEncoder, Memory
+from pptpp.models.endings import last_mark, mark_before, no_mark, sample_end
 from pptpp.models.heads import (
     ConditionalMarkHead,
     EndHead,
@@ -60,23 +61,25 @@ class CondLogNormMix(Model):
         self.scale = TimeScale.of(conventions)
 
     def start(self, cases: Cases) -> Memory:
-        return self.encoder.start(len(cases), self.embedding.weight)
+        return *self.encoder.start(len(cases), self.embedding.weight), no_mark(self, len(cases))
 
     def emit(self, state: Memory) -> None:
         vector, scale = state[0], self.scale
         if self.conventions.endings:
-            self.end_head(vector)
+            sample_end(self, self.end_head(vector), state[-1])
         gap = pyro.sample("gap", self.gap_head(vector, scale))
         pyro.sample("mark", dist.Categorical(logits=self.mark_head(vector, scale.features(gap))))
 
     def update(self, state: Memory, event: Event) -> Memory:
-        return self.encoder.step(state, self._inputs(event))
+        return *self.encoder.step(state[:-1], self._inputs(event)), event.mark
 
     def absorb(self, histories: Histories) -> Memory:
-        return self.encoder.absorb(self._inputs(histories.events), histories.length)
+        memory = self.encoder.absorb(self._inputs(histories.events), histories.length)
+        return *memory, last_mark(self, histories)
 
     def unroll(self, histories: Histories, case: Tensor, position: Tensor) -> Memory:
-        return (self.encoder.unroll(self._inputs(histories.events))[case, position],)
+        vector = self.encoder.unroll(self._inputs(histories.events))[case, position]
+        return vector, mark_before(self, histories, case, position)
 
     def _inputs(self, event: Event) -> Tensor:
         mark = self.embedding(event.mark)

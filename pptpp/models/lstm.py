@@ -8,6 +8,7 @@ import pyro.distributions as dist
 from torch import Tensor, nn
 
 from pptpp.models.encoders import LSTMEncoder, Memory
+from pptpp.models.endings import last_mark, mark_before, no_mark, sample_end
 from pptpp.models.heads import EndHead
 from pptpp.protocol import Cases, Event, Histories, Model
 
@@ -34,18 +35,20 @@ class MarkLSTM(Model):
         self.mark_head = nn.Linear(width, len(self.marks))
 
     def start(self, cases: Cases) -> Memory:
-        return self.encoder.start(len(cases), self.embedding.weight)
+        return *self.encoder.start(len(cases), self.embedding.weight), no_mark(self, len(cases))
 
     def emit(self, state: Memory) -> None:
         if self.conventions.endings:
-            self.end_head(state[0])
+            sample_end(self, self.end_head(state[0]), state[-1])
         pyro.sample("mark", dist.Categorical(logits=self.mark_head(state[0])))
 
     def update(self, state: Memory, event: Event) -> Memory:
-        return self.encoder.step(state, self.embedding(event.mark))
+        return *self.encoder.step(state[:-1], self.embedding(event.mark)), event.mark
 
     def absorb(self, histories: Histories) -> Memory:
-        return self.encoder.absorb(self.embedding(histories.events.mark), histories.length)
+        memory = self.encoder.absorb(self.embedding(histories.events.mark), histories.length)
+        return *memory, last_mark(self, histories)
 
     def unroll(self, histories: Histories, case: Tensor, position: Tensor) -> Memory:
-        return (self.encoder.unroll(self.embedding(histories.events.mark))[case, position],)
+        vector = self.encoder.unroll(self.embedding(histories.events.mark))[case, position]
+        return vector, mark_before(self, histories, case, position)

@@ -9,6 +9,7 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor, nn
 
+from pptpp.models.endings import last_mark, mark_before, no_mark, sample_end
 from pptpp.models.heads import EndHead, LogNormalHead, TimeScale
 from pptpp.protocol import Cases, Conventions, Event, Histories, LogNormalMixture, Model
 
@@ -17,18 +18,16 @@ class _LastMark(Model):
     """The state is the last mark, or the number of marks before any event."""
 
     def start(self, cases: Cases) -> Tensor:
-        return torch.full((len(cases),), len(self.marks), device=cases.device)
+        return no_mark(self, len(cases))
 
     def update(self, state: Tensor, event: Event) -> Tensor:
         return event.mark
 
     def absorb(self, histories: Histories) -> Tensor:
-        case = torch.arange(len(histories.length), device=histories.length.device)
-        return self.unroll(histories, case, histories.length)
+        return last_mark(self, histories)
 
     def unroll(self, histories: Histories, case: Tensor, position: Tensor) -> Tensor:
-        marks = nn.functional.pad(histories.events.mark, (1, 0), value=len(self.marks))
-        return marks[case, position]
+        return mark_before(self, histories, case, position)
 
 
 class Poisson(_LastMark):
@@ -51,7 +50,7 @@ class Poisson(_LastMark):
 
     def emit(self, state: Tensor) -> None:
         if self.conventions.endings:
-            pyro.sample("end", dist.Bernoulli(logits=self.end_logit.expand(len(state))))
+            sample_end(self, self.end_logit.expand(len(state)), state)
         pyro.sample("gap", dist.Exponential(self.rate.expand(len(state))))
         pyro.sample("mark", dist.Categorical(logits=self.logits.expand(len(state), -1)))
 
@@ -85,7 +84,7 @@ class SemiMarkov(_LastMark):
     def emit(self, state: Tensor) -> None:
         vector = self.embedding(state)
         if self.conventions.endings:
-            self.end_head(vector)
+            sample_end(self, self.end_head(vector), state)
         gaps = self.gap_head(vector, self.scale)
         share = self._shares(gaps, pyro.sample("gap", gaps))
         tables = self.mark_head(vector).unflatten(-1, (-1, len(self.marks))).log_softmax(-1)

@@ -11,6 +11,7 @@ from torch.nn.functional import one_hot
 
 from pptpp.models.calendar import DAY, FEATURES, Mornings, calendar_features
 from pptpp.models.encoders import Encoder, LSTMEncoder, Memory
+from pptpp.models.endings import mark_before, no_mark, sample_end
 from pptpp.models.heads import ConditionalMarkHead, EndHead, LogNormalHead, TimeScale
 from pptpp.models.tallies import MANY, Tallies
 from pptpp.protocol import FEW_CASES, Cases, Conventions, Event, Histories, LogNormalMixture, Model
@@ -24,7 +25,7 @@ COUNT_SCALE = 0.3
 
 
 class Tallied(NamedTuple):
-    """The state. `latest` holds the inputs of the last event, and `time` its time."""
+    """The state. `latest` holds the inputs of the last event, and `time` and `mark` are its own."""
 
     memory: Memory
     counts: Tensor
@@ -32,6 +33,7 @@ class Tallied(NamedTuple):
     traits: Tensor
     origin: Tensor
     time: Tensor
+    mark: Tensor
 
 
 class TallyMix(Model):
@@ -93,7 +95,8 @@ class TallyMix(Model):
         if self.second:
             latest[:, -FEATURES:] = calendar_features(origin, self.conventions.hours)
         memory, counts = self.encoder.start(rows, like), self.tallies.start(rows)
-        return Tallied(memory, counts, latest, self._traits(cases, like), origin, time)
+        traits = self._traits(cases, like)
+        return Tallied(memory, counts, latest, traits, origin, time, no_mark(self, rows))
 
     def emit(self, state: Tallied) -> None:
         scale, marks, counts = self.scale, len(self.marks), state.counts
@@ -102,7 +105,7 @@ class TallyMix(Model):
         context = torch.cat([*parts, COUNT_SCALE * sizes[:, 0]] if self.counted else parts, -1)
         vector = self.trunk(context).relu_()
         if self.conventions.endings:
-            self.end_head(vector, self._closure(counts))
+            sample_end(self, self.end_head(vector) + self._closure(counts), state.mark)
         gaps, mornings = self.gap_head(vector, scale), self.mornings
         if mornings is not None and isinstance(gaps, LogNormalMixture):
             clock = state.origin + state.time * self.second
@@ -118,7 +121,7 @@ class TallyMix(Model):
         latest = self._inputs(event, state.origin)
         memory = self.encoder.step(state.memory, latest)
         counts = self.tallies.step(state.counts, event)
-        return Tallied(memory, counts, latest, state.traits, state.origin, event.time)
+        return Tallied(memory, counts, latest, state.traits, state.origin, event.time, event.mark)
 
     def absorb(self, histories: Histories) -> Tallied:
         length = histories.length
@@ -142,7 +145,8 @@ class TallyMix(Model):
         latest = torch.cat([start.latest[:, None], inputs], 1)[case, position]
         time = nn.functional.pad(histories.events.time, (1, 0))[case, position]
         traits, origin = start.traits[case], start.origin[case]
-        return inputs, start._replace(latest=latest, traits=traits, origin=origin, time=time)
+        mark = mark_before(self, histories, case, position)
+        return inputs, Tallied(start.memory, start.counts, latest, traits, origin, time, mark)
 
     def _closure(self, counts: Tensor) -> Tensor | float:
         if not self.closing:

@@ -15,7 +15,7 @@
 tensor([[0.2500, 0.7500]], dtype=torch.float64)
 """
 
-from pptpp.protocol.conventions import FEW_CASES, Attribute, Conventions
+from pptpp.protocol.conventions import FEW_CASES, Attribute, Conventions, Export
 from pptpp.protocol.gaps import Gap, gap_of
 from pptpp.protocol.isolation import isolated, running
 from pptpp.protocol.mixture import LogNormalMixture
@@ -37,6 +37,7 @@ __all__ = [
     "Conventions",
     "Emission",
     "Event",
+    "Export",
     "Gap",
     "Histories",
     "LogNormalMixture",

@@ -25,6 +25,19 @@ class Attribute:
 
 
 @dataclass(frozen=True)
+class Export:
+    """The training log's own file, in keywords of `read_log`.
+
+    `settled` would have named what was found without them, such as the columns. `watch` says how
+    it was watched, and holds only for a log whose last event is at `latest` too.
+    """
+
+    settled: dict[str, Any] = field(default_factory=dict)
+    watch: dict[str, Any] = field(default_factory=dict)
+    latest: str | None = None
+
+
+@dataclass(frozen=True)
 class Conventions:
     """How a model reads a log, as `fit` found it in the training log."""
 
@@ -38,6 +51,10 @@ class Conventions:
     closing: tuple[str, ...] = ()
     # Whether the training log could have endings.
     endings: bool = False
+    # The marks after which the log shows that a case can end; None for any.
+    last_marks: tuple[str, ...] | None = None
+    # The silence after each mark that shows a case to be over (see `events.watching.lapses`).
+    lapses: dict[str, float] = field(default_factory=dict, hash=False)
     # The number of cases in the training log; 0 for a model that was never fitted.
     cases: int = 0
     # Evenly spaced quantiles of the gaps that the model saw, from the least to the greatest.
@@ -52,9 +69,15 @@ class Conventions:
     starts: tuple[float, ...] = ()
     # Whether the dates came with times of day.
     hours: bool = False
+    # The time zone of the calendar, or None if times had no UTC offsets.
+    zone: str | None = None
     attributes: tuple[Attribute, ...] = ()
     # The options of `read_log` that a new log needs in order to be read as the training log was.
     reading: dict[str, Any] = field(default_factory=dict, hash=False)
+    export: Export = field(default_factory=Export, hash=False)
+    # The training cases, and when their watch ended (see `learning.fingerprints`).
+    fingerprints: bytes = field(default=b"", repr=False)
+    watched_until: float | None = None
 
     @property
     def fitted(self) -> bool:

@@ -49,7 +49,7 @@ def test_a_users_model_loads_into_its_class_or_an_instance(path):
         (lambda data: data[:-2], "damaged"),
         (lambda data: data[:-1] + bytes([data[-1] ^ 1]), "checksum"),
         (lambda data: data.replace(b"4.0", b"5.0"), "checksum"),
-        (lambda data: data.replace(b'"format":"1"', b'"format":"9"'), "format 9"),
+        (lambda data: data.replace(b'"format":"2"', b'"format":"9"'), "format 9"),
         (lambda data: b"case,time,mark\n1,2,a\n", "not a pptpp model"),
         (lambda data: safetensors.torch.save({"x": torch.ones(1)}), "not a pptpp model"),
     ],

@@ -2,7 +2,6 @@ import argparse
 
 import numpy as np
 import pandas as pd
-import pytest
 
 from pptpp import inspect
 from pptpp.cli import inspect as command
@@ -30,10 +29,9 @@ def test_cases_that_the_export_cut_off_are_counted():
     whole = pd.DataFrame(events)
     export = whole[whole.time < 100]
     cut_off = ((times[:, 0] < 100) & (times[:, 2] >= 100)).sum()
-    # A case that is silent for longer than any earlier gap is missed, which is rare.
-    assert inspect(export).unfinished == pytest.approx(cut_off, abs=2)
-    assert "look unfinished" in str(inspect(export))
-    assert inspect(whole).unfinished == inspect(export, closing="c").unfinished == 0
+    assert inspect(export).unfinished == inspect(export, closing="c").unfinished == cut_off
+    assert f"{cut_off} open" in str(inspect(export))
+    assert inspect(whole).unfinished == 0
 
 
 def test_the_command_passes_on_its_flags(write, capsys):

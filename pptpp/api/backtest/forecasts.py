@@ -12,6 +12,7 @@ from pptpp.api.backtest.moments import copies, numbered
 from pptpp.api.backtest.outcomes import Question
 from pptpp.api.backtest.scores import INTERVAL
 from pptpp.events import Log, clock
+from pptpp.learning.reading import as_seen
 from pptpp.query.syntax import tree
 
 _UNFOUND = "The budget ended before the paths reached this quantile. Raise the budget."
@@ -25,7 +26,7 @@ def forecast(
     All have `forecast`, `undecided` and `error`. A number or a time has `low` and `high`, and a
     mark has the columns of `of_marks`.
     """
-    log = question.as_seen(log)
+    log = as_seen(question.model, log)
     cuts = cuts.assign(index=pd.Index(log.ids).get_indexer(cuts["case"]))
     found = []
     for part, cases in copies(log, cuts[cuts["index"] >= 0]):

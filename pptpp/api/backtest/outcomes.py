@@ -12,8 +12,9 @@ from pptpp.api.backtest.moments import Moments, coins, copies, numbered
 from pptpp.api.observe import Record
 from pptpp.errors import Error
 from pptpp.events import Log, clock
-from pptpp.events.marks import pool_marks
 from pptpp.learning import unit_factor
+from pptpp.learning.fingerprints import seen_until
+from pptpp.learning.reading import as_seen
 from pptpp.protocol import Model
 from pptpp.query import Compiled
 from pptpp.query.syntax import tree
@@ -32,13 +33,17 @@ class Shards(Protocol):
 
 @dataclass(frozen=True)
 class Question:
-    """What is asked of which model, and at which moments."""
+    """What is asked of which model, and at which moments.
+
+    `learnt` has the fingerprints and the end of each log that a forecaster has learnt from.
+    """
 
     model: Model
     query: tree.Query
     measure: str
     moments: Moments
     seed: int
+    learnt: tuple[tuple[np.ndarray, float | None], ...] = ()
 
     @staticmethod
     def of(model: Model, compiled: Compiled, moments: Moments, seed: int) -> "Question":
@@ -49,18 +54,19 @@ class Question:
         """What turns the log's times into the model's. A model without a unit may ignore them."""
         return 1.0 if self.model.unit is None else unit_factor(self.model, log)
 
+    def cuts(self, log: Log) -> pd.DataFrame:
+        """All cuts of `log` (see `Moments.within`), and whether what follows each was `fitted`."""
+        cuts = self.moments.within(log, self.factor(log))
+        seen = np.full(len(log), -np.inf)
+        for known, end in self.learnt:
+            seen = np.maximum(seen, seen_until(log, known, end))
+        return cuts.assign(fitted=cuts["age"] * (1 + 1e-9) < seen[cuts["index"]])
+
     @property
     def timed(self) -> bool:
         """Whether the query or the moments need a clock, and not just a count of events."""
         given = bool(self.moments.ages or self.moments.nows)
         return given or any(speaks_of_time(node) for node in self.query.walk())
-
-    def as_seen(self, log: Log) -> Log:
-        """`log` with the model's pooled and closing marks."""
-        conventions = self.model.conventions
-        log = pool_marks(log, list(conventions.reading.get("pool", ())))
-        log = replace(log, closing=tuple(dict.fromkeys(log.closing + conventions.closing)))
-        return replace(log, finished=log.finished | log.closed)
 
 
 @dataclass(frozen=True)
@@ -68,7 +74,8 @@ class Outcomes:
     """A row a cut, and a row a case on how long it was watched.
 
     `cuts` has the `case`, the cut's `number`, `age` and `now`, the `last_mark` before it, and the
-    `outcome`. It says whether the query was `settled` before the cut, whether it is `decided`, and
+    `outcome`. It says whether a forecaster was `fitted` on that outcome, whether the query was
+    `settled` before the cut, whether it is `decided`, and
     whether its condition was `given`. On one clock from the case's start it has the cut's `entry`,
     the `decision`, and the case's `limit` and `end`.
 
@@ -83,14 +90,14 @@ class Outcomes:
 
 def gather(shards: Shards, question: Question, most: int | None) -> Outcomes:
     """The outcomes of all cuts, or of about `most` of them."""
-    counts, sizes, found = zip(*shards(partial(_survey, question)), strict=True)
+    counts, live, sizes, found = zip(*shards(partial(_survey, question)), strict=True)
     if not sum(counts):
         raise Error(
             "No case was being watched at any of these moments, so there is nothing to cut."
         )
     stops = np.concatenate(found)
     until = stops.max() if len(stops) and _alike(stops) else None
-    shares = 1.0 if most is None else most / sum(counts), _WATCHES / sum(sizes)
+    shares = 1.0 if most is None else most / (sum(live) or sum(counts)), _WATCHES / sum(sizes)
     parts = shards(partial(_observe, question, until, *shares))
     cuts = pd.concat([part.cuts for part in parts if len(part.cuts)] or [parts[0].cuts])
     if not len(cuts):
@@ -104,13 +111,17 @@ def _natural(column: pd.Series) -> pd.Series:
     return column.str.rjust(column.str.len().max()) if column.name == "case" else column
 
 
-def _survey(question: Question, log: Log) -> tuple[int, int, np.ndarray]:
-    """The numbers of moments and cases, and the first and last clock time at which watches stop."""
-    log = question.as_seen(log)
-    count = len(question.moments.within(log, question.factor(log)))
+def _survey(question: Question, log: Log) -> tuple[int, int, int, np.ndarray]:
+    """The numbers of moments, of those that need a forecast, and of cases; and the first and last
+    clock time at which watches stop.
+    """
+    log = as_seen(question.model, log)
+    cuts = question.cuts(log)
+    end = np.where(log.closed, log.lengths if log.time is None else log.last, np.inf)
+    live = int((~cuts["fitted"] & (cuts["age"] < end[cuts["index"]])).sum())
     still = np.flatnonzero(~log.finished & (not _by_events(log)))
     stops = np.sort(clock.at(log, still, log.watched[still]))
-    return count, len(log), np.concatenate([stops[:1], stops[-1:]])
+    return len(cuts), live, len(log), np.concatenate([stops[:1], stops[-1:]])
 
 
 def _by_events(log: Log) -> bool:
@@ -125,9 +136,9 @@ def _alike(stops: np.ndarray) -> bool:
 def _observe(
     question: Question, until: Any, share: float, watch_share: float, log: Log
 ) -> Outcomes:
-    log = question.as_seen(log)
+    log = as_seen(question.model, log)
     factor = question.factor(log)
-    cuts = question.moments.within(log, factor)
+    cuts = question.cuts(log)
     cuts = cuts[coins(log.ids[cuts["index"]], cuts["number"].to_numpy(), question.seed) < share]
     counting = log.time is None or (_by_events(log) and not question.timed)
     end = log.lengths * 1.0 if counting else log.watched * factor
@@ -178,6 +189,7 @@ def _followed(question: Question, cuts: pd.DataFrame, cases: Log, counting: bool
         "last_mark": np.array([*cases.marks, ""], dtype=object)[last],
         "outcome": pd.Series(outcome, dtype=object if question.measure == "mark" else float),
         "settled": record(plain.cut(entry)).observed().decided,
+        "fitted": cuts["fitted"].to_numpy(),
         "decided": observed.decided,
         "given": observed.given,
         "entry": entry,

@@ -19,7 +19,15 @@ from pptpp.learning.calibration import BINS
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-STATUSES = ("scored", "settled", "condition failed", "undecided", "short watch", "error")
+STATUSES = (
+    "scored",
+    "settled",
+    "fitted on",
+    "condition failed",
+    "undecided",
+    "short watch",
+    "error",
+)
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -15,9 +15,11 @@ from pptpp.api.backtest.forecasts import forecast, level_of
 from pptpp.api.backtest.moments import Moments
 from pptpp.api.backtest.outcomes import Question, Shards, gather
 from pptpp.api.backtest.report import STATUSES, Backtest
-from pptpp.api.situations import as_log
 from pptpp.engines import Engine
 from pptpp.errors import Error, quoted
+from pptpp.events import Log
+from pptpp.learning.fingerprints import fingerprints, watched_until
+from pptpp.learning.reading import as_log, as_seen
 from pptpp.protocol import FEW_CASES, Model
 from pptpp.query import compile_query, named_queries
 
@@ -96,10 +98,15 @@ def backtest_shards(
         first, model.marks, unit=model.unit, timed=sites.timed, ends=sites.ends, scope=scope
     )
     question = Question.of(model, compiled, Moments.of(now, age, model.unit), check_seed(seed))
-    shards = shard(log)
-    table, weights = weighed(shards, question, most)
+    shards, training = shard(log), None if train is None else shard(train)
+    conventions = model.conventions
+    learnt = [(np.frombuffer(conventions.fingerprints, "<u8"), conventions.watched_until)]
+    if training is not None:
+        prints, ends = zip(*training(partial(_learnt, model)), strict=True)
+        learnt.append((np.concatenate(prints), None if None in ends else max(ends)))
+    table, weights = weighed(shards, replace(question, learnt=tuple(learnt)), most)
     oldest = table["entry"][~table["settled"]].max()
-    known = None if train is None else _training_cuts(shard(train), question, most, oldest)
+    known = None if training is None else _training_cuts(training, question, most, oldest)
 
     wanted = table.loc[table["status"] == "scored", ["case", "number", "age", "outcome"]]
     found = shards(partial(forecast, question, wanted, options))
@@ -137,13 +144,26 @@ def backtest_shards(
     )
 
 
+def _learnt(model: Model, log: Log) -> tuple[np.ndarray, float | None]:
+    return fingerprints(as_seen(model, log)), watched_until(log)
+
+
 def weighed(shards: Shards, question: Question, most: int | None) -> tuple[pd.DataFrame, Weights]:
     """The cuts and their outcomes, each with a `status` and a `weight`."""
     outcomes = gather(shards, question, most)
-    cuts, weights = outcomes.cuts, weigh(outcomes, on_calendar=bool(question.moments.nows))
+    cuts = outcomes.cuts
+    unused = cuts["settled"] | cuts["fitted"]
+    if unused.all() and not cuts["settled"].all():
+        raise Error(
+            "The model, or the baseline's training log, has seen what followed every one of these "
+            "cuts, so its scores would flatter it. Give cases that it was not fitted on, or fit on "
+            "the past alone with log.split_at(time) (--split-at) and cut after that time."
+        )
+    outcomes = replace(outcomes, cuts=cuts.assign(settled=unused))
+    weights = weigh(outcomes, on_calendar=bool(question.moments.nows))
     weight = weights.weight * cuts["given"].to_numpy()
-    reasons = [weight > 0, cuts["settled"], ~cuts["given"], ~cuts["decided"]]
-    status = np.select(reasons, STATUSES[:4], "short watch")
+    reasons = [weight > 0, cuts["settled"], cuts["fitted"], ~cuts["given"], ~cuts["decided"]]
+    status = np.select(reasons, STATUSES[:5], "short watch")
     if not weight.any():
         counts = ", ".join(f"{name} {n:,}" for name, n in pd.Series(status).value_counts().items())
         raise Error(

@@ -13,8 +13,8 @@ from pptpp.api.check.paths import draw_paths
 from pptpp.api.check.shortcuts import check_batches, check_rows, check_whole_histories
 from pptpp.api.check.stepping import Stepper
 from pptpp.errors import Error
-from pptpp.events import Log, read_log
 from pptpp.learning.attributes import cases_in
+from pptpp.learning.reading import as_log
 from pptpp.protocol import Cases, Model, running
 from pptpp.protocol.priors import one_draw
 
@@ -51,7 +51,7 @@ def check(model: Model, log: Any = None) -> None:
 def _cases(model: Model, log: Any) -> Cases:
     if log is None:
         return model.blank_cases(_CASES)
-    log = log if isinstance(log, Log) else read_log(log, **model.conventions.reading)
+    log = as_log(model, log)
     if not len(log):
         raise Error("The log has no cases to check the model on.")
     return cases_in(model, log).take(torch.arange(_CASES, device=model.device) % len(log))

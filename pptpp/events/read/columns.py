@@ -115,7 +115,7 @@ def choose(
         return [n for n in names if all(n not in taken for taken in chosen.values())]
 
     if "time" not in chosen:
-        chosen["time"] = _time(head, free())
+        chosen["time"] = _time(head, [name for name in free() if name not in aside] or free())
         if _holds_dates(pa.chunked_array([chosen["time"][:1]])):
             raise Error("it has no header. Add a first row that names the columns.")
     for role in ("mark", "case"):

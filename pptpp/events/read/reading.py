@@ -1,10 +1,11 @@
 """`read_log`: from a file, a DataFrame or lists to a checked `Log`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from pptpp.errors import Error, quoted
@@ -17,8 +18,9 @@ from pptpp.events.read.attributes import read_attribute
 from pptpp.events.read.columns import Choice, choose, find
 from pptpp.events.read.ordering import sort_events, sort_ids
 from pptpp.events.read.rows import Rows, located, read_rows
-from pptpp.events.values.table import names_in
-from pptpp.events.watching import watch
+from pptpp.events.values.table import Table, flags, names_in, trimmed
+from pptpp.events.watching.settling import closing_marks, is_last, settle, without_marks
+from pptpp.events.watching.timeline import StrayEvent
 from pptpp.units import check_unit, convert
 
 
@@ -32,8 +34,10 @@ def read_log(
     decimal: str | None = None,
     unit: str | None = None,
     start: Any = None,
+    since: Any = None,
     until: Any = None,
     closing: str | Iterable[str] | None = None,
+    finished: bool = False,
     attributes: str | Iterable[str] = (),
     bins: Sequence[float] | None = None,
     pool: int | Sequence[str] | None = None,
@@ -54,9 +58,12 @@ def read_log(
         decimal: the decimal sign, "." or ",", where the numbers do not tell.
         unit: the unit of plain numbers, or the one in which to count dates in place of "h".
         start: the time at which every case starts; by default each starts with its first event.
-        until: the time at which watching stopped, or "last" to stop each case at its last event.
-            By default all cases are finished.
-        closing: marks that finish a case. Other cases are open at `until`, or at the latest time.
+        since: the time at which watching began. Earlier events are history, and are not scored.
+        until: when watching stopped, if not at the log's latest time: a time; a column or a Series
+            with one for each case; marks whose rows say so; or "last" for each last event.
+        closing: marks that finish a case. By default the log's own silences show which cases may
+            still be open.
+        finished: take every case as finished.
         attributes: columns to keep for each case, as of its first event.
         bins: edges that turn a numeric mark column into marks.
         pool: marks seen fewer times than this, or named in this list, become one mark.
@@ -70,6 +77,7 @@ def read_log(
     >>> read_log(pd.DataFrame(rows)).time
     array([ 0., 48.])
     """
+    options = {key: value for key, value in locals().items() if key != "source"}
     check_unit(unit)
     if decimal not in (None, ".", ","):
         raise Error(f'decimal must be "." or ",", and not {quoted(str(decimal))}.')
@@ -80,7 +88,9 @@ def read_log(
         kept = {given: find(given, names, "an attribute") for given in names_in(attributes)}
         roles: dict[str, Any] = {"case": case, "time": time, "mark": mark}
         roles = {role: table.roles.get(role) if v is None else v for role, v in roles.items()}
-        columns = choose(table, aside=list(kept.values()), **roles)
+        stops = [each for each in names if isinstance(until, str) and _names(until, each)]
+        others = list(dict.fromkeys([*kept.values(), *stops]))
+        columns = choose(table, aside=others, **roles)
     # Numbers that count from 0 are not dates, and nor are those said to be seconds. No count of
     # hours is as large as one from 1970, and a model of dates brings the unit "h" to every log.
     epochs = unit not in ("s", "ms") and str(start).strip() not in ("0", "0.0")
@@ -88,7 +98,7 @@ def read_log(
         table,
         name,
         columns,
-        others=list(kept.values()),
+        others=others,
         time_format=time_format,
         epochs=epochs,
         serial_days=epochs and unit != "d",
@@ -97,23 +107,80 @@ def read_log(
         lifecycle=lifecycle,
         lenient=drop_bad_rows,
     )
-    log, first_rows, newest_first = _into_cases(rows, table.cases, unit, start, name)
+    log, order, first_rows, newest_first = _into_cases(rows, table.cases, unit, start, name)
     values = {}
     for given, column in kept.items():
         with located(name, table, column):
             values[given] = read_attribute(given, rows.others[column], first_rows, decimal)
     chosen = {"case": columns.case, "time": " + ".join(columns.time) or None, "mark": columns.mark}
     notes = (*rows.notes, *["The rows ran newest first, and were reversed."] * newest_first)
-    provenance = Provenance(name, chosen, rows.times.spelling if rows.times else None, notes)
+    spelling = rows.times.spelling if rows.times else None
+    times = list(columns.time) if len(columns.time) > 1 else chosen["time"]
+    # Which of day and month comes first is all that a smaller file may fail to show.
+    day_first = spelling if spelling and spelling.startswith(("%d", "%m")) else None
+    settled = chosen | {"time": times, "time_format": day_first}
+    settled = {key: value for key, value in settled.items() if value}
+    provenance = Provenance(name, chosen, spelling, notes, {}, settled, tuple(names))
     log = replace(log, attributes=values, dropped=rows.dropped, provenance=provenance)
-    log = watch(log, until, closing, stream=columns.case is None)
-    return log if pool is None else pool_marks(log, pool)
+    with located(name):
+        log = replace(log, closing=closing_marks(log, closing))
+        if stops:
+            until = _latest_by_case(log, rows, stops[0])
+        elif leaving := _leaving(log, until):
+            (log, until), options["until"] = without_marks(log, leaving), leaving
+    log = log if pool is None else pool_marks(log, pool)
+    log = replace(log, provenance=replace(provenance, options=_given(options)))
+    try:
+        return settle(log, stream=columns.case is None, until=until, since=since, finished=finished)
+    except StrayEvent as stray:
+        raise Error(f"{name}, {_place(table, rows, order, stray.event)}: {stray}") from None
+    except Error as fault:
+        raise Error(f"{name}: {fault}") from None
+
+
+def _given(options: dict[str, Any]) -> dict[str, Any]:
+    """The options that are not at their defaults. Times by case belong to one export alone."""
+    if isinstance(options["until"], pd.Series | Mapping):
+        options["until"] = None
+    defaults = read_log.__kwdefaults__ or {}
+    return {key: value for key, value in options.items() if value is not defaults[key]}
+
+
+def _names(until: str, column: str) -> bool:
+    return not is_last(until) and until.strip().casefold() == column.casefold()
+
+
+def _leaving(log: Log, until: Any) -> list[str]:
+    """The marks that `until` names. A number is a time, even where it is a mark too."""
+    if isinstance(until, list | tuple):
+        return names_in(until)
+    named = isinstance(until, str) and until in log.marks and any(map(str.isalpha, until))
+    return [until] if named and not is_last(until) else []
+
+
+def _latest_by_case(log: Log, rows: Rows, column: str) -> pd.Series:
+    """The latest of the times that each case has in `column`."""
+    written = rows.others[column]
+    written = written if rows.source_rows is None else written.take(rows.source_rows)
+    known = flags(trimmed(written).is_valid())
+    if not known.any():
+        raise Error(f"until names the column {quoted(column)}, which is empty.")
+    moments = clock.moments(log, written.filter(known), f"until, in column {quoted(column)}")
+    latest = pd.Series(moments).groupby(rows.case[known]).max()
+    return pd.Series(clock.shown(log, latest.to_numpy()), rows.ids.take(latest.index).to_pylist())
+
+
+def _place(table: Table, rows: Rows, order: Any, event: int) -> str:
+    row = event if isinstance(order, slice) else order[event]
+    return table.place(int(row if rows.source_rows is None else rows.source_rows[row]))
 
 
 def _into_cases(
     rows: Rows, listed: Sequence[str], unit: str | None, start: Any, name: str
-) -> tuple[Log, np.ndarray, bool]:
-    """The log, the source row of each case's first event, and whether rows ran newest first."""
+) -> tuple[Log, np.ndarray | slice, np.ndarray, bool]:
+    """The log, its events' order among `rows`, the source row of each case's first event, and
+    whether rows ran newest first.
+    """
     ids = rows.ids
     if start is not None and listed:
         empty = sorted(set(listed).difference(ids.to_pylist()))
@@ -158,4 +225,4 @@ def _into_cases(
     )
     if rows.source_rows is not None:
         first[first >= 0] = rows.source_rows[first[first >= 0]]
-    return log, first, newest_first
+    return log, order, first, newest_first

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from pptpp import Error, read_log
+from pptpp.events.zones import local_origin
 from tests.events.sample import ROWS, rows, text
 
 
@@ -75,14 +76,14 @@ def test_a_column_has_one_spelling(dates):
 def test_offsets_are_honoured_and_the_local_hour_is_kept(times):
     log = one_case(times)
     assert list(log.time) == [0, 1]
-    assert log.local_origin[0] == np.datetime64("2025-01-01T10:00")
+    assert local_origin(log, None)[0] == np.datetime64("2025-01-01T10:00")
 
 
 def test_a_zone_with_summer_time():
     times = pd.to_datetime(["2025-03-30 01:00", "2025-03-30 04:00"]).tz_localize("Europe/Paris")
     log = one_case(times)
     assert list(log.time) == [0, 2]
-    assert log.local_origin[0] == np.datetime64("2025-03-30T01:00")
+    assert local_origin(log, None)[0] == np.datetime64("2025-03-30T01:00")
 
 
 def test_times_with_and_without_an_offset_do_not_mix():
