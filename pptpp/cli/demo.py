@@ -2,6 +2,8 @@
 
 import argparse
 
+from pptpp.cli.model_options import add_device_option
+
 QUESTIONS = {
     "Is a new ticket escalated before it is closed?": "τ(escalate) < τ(close)",
     "Does it get a second reply?": "τ(reply, 2) < never",
@@ -13,6 +15,7 @@ QUESTIONS = {
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="default: 0")
+    add_device_option(parser)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -24,7 +27,7 @@ def run(args: argparse.Namespace) -> None:
     desk = Helpdesk()
     log = pptpp.simulate(desk, 4000, seed=args.seed)
     print(f"Simulated {len(log):,} tickets with {len(log.mark):,} events. Fitting…", flush=True)
-    model = pptpp.fit(log, seed=args.seed, epochs=30)
+    model = pptpp.fit(log, seed=args.seed, epochs=30, device=args.device)
     rows = []
     for words, query in QUESTIONS.items():
         answer = pptpp.ask(model, query, seed=args.seed)
