@@ -128,6 +128,12 @@ def test_a_damaged_query_gives_no_traceback(query, where, cut, piece):
     _compiles_or_complains(text[:at] + piece + text[at + cut :])
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_one_accent_in_a_query_file(tmp_path, encoding):
+    (tmp_path / "q.pq").write_bytes('one: X[1] = "fermé"'.encode(encoding))
+    assert "fermé" in str(read_queries(tmp_path / "q.pq")["one"])
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_query_file(tmp_path, encoding):
     path = tmp_path / "desk.pq"

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
-import charset_normalizer
+import chardet
 
 from pptpp.errors import Error, quoted
 from pptpp.query.syntax import tree
@@ -14,6 +14,8 @@ from pptpp.query.syntax.grammar import parse_statement
 from pptpp.query.syntax.rules import check_rules, check_size
 from pptpp.query.syntax.statements import statements
 from pptpp.query.syntax.transformer import TreeBuilder
+
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252"]
 
 
 def parse(text: str) -> tree.Query:
@@ -42,10 +44,11 @@ def read_queries(path: str | os.PathLike[str]) -> dict[str, tree.Query]:
         content = Path(path).read_bytes()
     except OSError as fault:
         raise Error(f"Cannot read the query file {path}: {fault.strerror}.") from None
-    text = charset_normalizer.from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    if text is None:
-        raise Error(f"{path} is not a text file. Save the queries as UTF-8.")
-    return parse_file(str(text), str(path))
+    encoding = chardet.detect(content, max_bytes=len(content) or 1, include_encodings=_ENCODINGS)
+    try:
+        return parse_file(content.decode(encoding["encoding"] or "utf-8"), str(path))
+    except UnicodeError:
+        raise Error(f"{path} is not a text file. Save the queries as UTF-8.") from None
 
 
 def named_queries(query: Any) -> Mapping[str, Any] | None:
