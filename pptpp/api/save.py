@@ -1,6 +1,7 @@
 """Saving and loading models. A file holds tensors and JSON, and loading runs no code from it."""
 
 import os
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -8,6 +9,7 @@ import torch
 from pptpp.api.model_file import restored, stored
 from pptpp.errors import Error, quoted
 from pptpp.learning import processes
+from pptpp.learning.module_state import load_state, take_types
 from pptpp.learning.tensor_files import MODEL, group, grouped, read_tensors, write_tensors
 from pptpp.models.registry import build, name_of
 from pptpp.models.temperature import temperature_of, tempered
@@ -30,6 +32,7 @@ def save(model: Model, path: FilePath, *, force: bool = False) -> None:
         "marks": model.marks,
         "unit": model.unit,
         "temperature": temperature_of(model),
+        "stopped": model.stopped,
         "conventions": stored(model.conventions),
     }
     if processes.leads():
@@ -63,7 +66,7 @@ def load(
                 model or header["model"], header["marks"], header["unit"], header["options"]
             )
         where = model.device if device is None else processes.find_device(device)
-        if list(model.marks) != header["marks"]:
+        if not _same_marks(model.marks, header["marks"]):
             raise Error(
                 f"{name} was saved with the marks {header['marks'][:9]}, and this "
                 f"{type(model).__name__} has {list(model.marks[:9])}."
@@ -71,8 +74,10 @@ def load(
         model.unit = header["unit"]
         prints = tensors.get("fingerprints", torch.zeros(0)).numpy().tobytes()
         model.adapt(restored(header["conventions"], header["format"], prints))
+    weights = group(tensors, "weights")
     try:
-        model.load_state_dict(group(tensors, "weights"))
+        take_types(model, weights, widen_only=model is into)
+        load_state(model, weights)
     except RuntimeError as problem:
         raise Error(
             f"{name} holds a {header['class']}, whose weights do not fit this "
@@ -82,5 +87,12 @@ def load(
         model = tempered(model, temperature / temperature_of(model))
     model.posterior = {key: value.to(where) for key, value in group(tensors, "posterior").items()}
     model.prepared = {key: value.to(where) for key, value in group(tensors, "prepared").items()}
-    model.sample_stats = group(tensors, "sample_stats")
+    model.sample_stats, model.stopped = group(tensors, "sample_stats"), header.get("stopped")
     return model.to(where).eval()
+
+
+def _same_marks(own: Sequence[str], saved: Sequence[str]) -> bool:
+    """A token that a language model saved under its number may have got its text since."""
+    return len(own) == len(saved) and all(
+        saved[at] in (mark, f"<token {at}>") for at, mark in enumerate(own)
+    )

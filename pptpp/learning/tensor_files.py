@@ -3,10 +3,12 @@
 import hashlib
 import json
 import os
+from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors
 import safetensors.torch
 import torch
@@ -16,6 +18,16 @@ from pptpp.errors import Error
 from pptpp.writing import FilePath, Output, replacing
 
 FORMAT = 2
+_SPARSE = {
+    str(layout): layout
+    for layout in (
+        torch.sparse_coo,
+        torch.sparse_csr,
+        torch.sparse_csc,
+        torch.sparse_bsr,
+        torch.sparse_bsc,
+    )
+}
 
 
 def _holds_model(path: Path) -> bool:
@@ -35,9 +47,14 @@ def write_tensors(
     path: FilePath, kind: str, tensors: Mapping[str, Tensor], header: Mapping[str, Any]
 ) -> None:
     """Write the file whole or not at all."""
-    # safetensors refuses tensors that share memory, as tied weights do.
-    copies = {name: value.detach().cpu().contiguous().clone() for name, value in tensors.items()}
-    text = json.dumps(header)
+    copies, packing = _packed(tensors)
+    try:
+        text = json.dumps({**header, "packing": packing}, default=_json_value)
+    except (TypeError, ValueError) as problem:
+        raise Error(
+            f"Cannot write {os.fspath(path)}: a model's options must be numbers, text, or lists "
+            f"and dicts of them ({problem})."
+        ) from problem
     metadata = {"pptpp": kind, "format": str(FORMAT), "header": text}
     content = safetensors.torch.save(copies, metadata | {"sha256": _digest(text, copies)})
     with replacing(path) as file:
@@ -68,7 +85,11 @@ def read_tensors(path: FilePath, kind: str) -> tuple[dict[str, Tensor], dict[str
     text = metadata.get("header", "")
     if metadata.get("sha256") != _digest(text, tensors):
         raise Error(f"{name} is damaged: its content does not match its checksum.")
-    return tensors, json.loads(text) | {"format": int(metadata["format"])}
+    header = json.loads(text) | {"format": int(metadata["format"])}
+    try:
+        return _unpacked(tensors, header.pop("packing", {})), header
+    except (RuntimeError, KeyError, TypeError) as problem:
+        raise Error(f"{name} is damaged: a tensor's parts do not fit ({problem}).") from problem
 
 
 def group(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
@@ -80,6 +101,48 @@ def group(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
 def grouped(**groups: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """The tensors of all `groups`, each called `group/name`."""
     return {f"{each}/{name}": value for each in groups for name, value in groups[each].items()}
+
+
+def _json_value(value: Any) -> Any:
+    if isinstance(value, np.generic | np.ndarray | Tensor):
+        return value.tolist()
+    raise TypeError(f"one is a {type(value).__name__}")
+
+
+def _packed(tensors: Mapping[str, Tensor]) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """Dense, real copies, which is what safetensors holds, and how to make the others of them.
+
+    A complex tensor gains a last axis of two. A sparse one is its values, and `indices/NAME`.
+    """
+    copies: dict[str, Tensor] = {}
+    packing: dict[str, Any] = defaultdict(dict)
+    for name, value in tensors.items():
+        if not isinstance(value, Tensor) or value.is_meta or value.is_quantized or value.is_nested:
+            raise Error(f"Cannot save {name}: only dense and sparse tensors of numbers can be.")
+        value = value.detach().cpu()
+        if value.layout != torch.strided:
+            blocked = value.layout in (torch.sparse_bsr, torch.sparse_bsc)
+            blocks = value.values().shape[1:3] if blocked else None
+            packing[name] |= {"layout": str(value.layout), "shape": value.shape, "blocks": blocks}
+            sparse = value.to_sparse_coo().coalesce()
+            copies[f"indices/{name}"], value = sparse.indices(), sparse.values()
+        if value.is_complex():
+            packing[name]["complex"], value = True, torch.view_as_real(value.resolve_conj())
+        copies[name] = value
+    # safetensors refuses tensors that share memory, as tied weights do.
+    plain = torch.contiguous_format
+    return {name: each.clone(memory_format=plain) for name, each in copies.items()}, packing
+
+
+def _unpacked(tensors: dict[str, Tensor], packing: dict[str, Any]) -> dict[str, Tensor]:
+    for name, how in packing.items():
+        if how.get("complex"):
+            tensors[name] = torch.view_as_complex(tensors[name])
+        if "layout" in how:
+            parts = tensors.pop(f"indices/{name}"), tensors[name], how["shape"]
+            sparse = torch.sparse_coo_tensor(*parts, check_invariants=True).coalesce()
+            tensors[name] = sparse.to_sparse(layout=_SPARSE[how["layout"]], blocksize=how["blocks"])
+    return tensors
 
 
 def _digest(text: str, tensors: Mapping[str, Tensor]) -> str:

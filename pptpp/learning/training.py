@@ -14,6 +14,7 @@ from tqdm import tqdm
 from pptpp.display.progress import progress_bar
 from pptpp.learning import processes
 from pptpp.learning.checkpoints import Checkpoint, Progress
+from pptpp.learning.module_state import load_state
 from pptpp.learning.optimiser import AveragedAdam, Group
 from pptpp.learning.pieces import Pieces
 from pptpp.learning.settings import Settings
@@ -80,7 +81,7 @@ class Training:
                     bar.set_postfix_str(f"loss {self.progress.best:.4f} an event, {stopped}")
                     return stopped
         finally:
-            self.objective.learnt.load_state_dict(self.best)
+            load_state(self.objective.learnt, self.best)
 
     def _rounds(self, bar: tqdm, deadline: float, checkpoint: Checkpoint | None) -> str:
         progress, settings, late = self.progress, self.settings, False
@@ -150,9 +151,9 @@ class Training:
 
     def _check_best(self) -> float:
         now = self._state()
-        self.objective.learnt.load_state_dict(self.best)
+        load_state(self.objective.learnt, self.best)
         loss = self._check()
-        self.objective.learnt.load_state_dict(now)
+        load_state(self.objective.learnt, now)
         return self.progress.best if loss is None else loss
 
     def _review(self, epochs: float, recent: float) -> bool:
@@ -189,7 +190,7 @@ class Training:
             # No digest covers a model's code, but a change to it shows in the loss.
             if math.isclose(self._check_best(), progress.best, rel_tol=1e-4, abs_tol=1e-4):
                 self.progress = progress
-                self.objective.learnt.load_state_dict(now)
+                load_state(self.objective.learnt, now)
                 self.optimiser.restore(adam, progress.steps)
                 return
             self.best, self.objective.window = fresh, self.progress.window
@@ -198,5 +199,5 @@ class Training:
         # curve, so they cannot come back as the best.
         weights = self.objective.learnt.named_parameters(remove_duplicate=False)
         learnt = {name: now[name] for name, weight in weights if weight.requires_grad}
-        self.objective.learnt.load_state_dict(self.best | learnt)
+        load_state(self.objective.learnt, self.best | learnt)
         self.optimiser.restore(adam, 0)

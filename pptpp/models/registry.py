@@ -4,6 +4,8 @@ import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from pptpp.errors import Error, quoted, suggestion
 from pptpp.models.attention import SelfAttentionMC
 from pptpp.models.hawkes import Hawkes
@@ -65,6 +67,10 @@ def build(
     given: dict[str, Any] = {"marks": marks, "unit": unit}
     arguments = {name: value for name, value in given.items() if name in signature.parameters}
     arguments |= {**preset, **options}
+    # torch's layers refuse NumPy's integers.
+    arguments |= {
+        name: each.item() for name, each in options.items() if isinstance(each, np.generic)
+    }
     try:
         signature.bind(**arguments)
     except TypeError as problem:

@@ -1,5 +1,6 @@
 import os
 
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
@@ -27,8 +28,62 @@ def test_a_built_in_model_comes_back_whole(kind, tmp_path):
     loaded = pptpp.load(tmp_path / "model")
     assert torch.equal(torch.get_rng_state(), state)
     assert (loaded.conventions, loaded.unit) == (model.conventions, model.unit)
+    assert loaded.stopped == "epochs"
     torch.testing.assert_close(loaded.prepared, model.prepared)
     assert pptpp.evaluate(loaded, LOG).nll == pptpp.evaluate(model, LOG).nll
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_a_float64_model_comes_back_as_one(kind, tmp_path):
+    model = learning.fit(LOG, kind, epochs=1).double()
+    next(model.parameters()).data += 1e-12
+    pptpp.save(model, tmp_path / "model")
+    loaded = pptpp.load(tmp_path / "model")
+    torch.testing.assert_close(loaded.state_dict(), model.state_dict(), rtol=0, atol=0)
+    assert pptpp.evaluate(loaded, LOG).nll == pptpp.evaluate(model, LOG).nll
+
+
+def test_options_may_be_numpy_numbers_and_other_things_are_refused(tmp_path):
+    model = learning.fit(LOG, "lstm", options={"width": np.int64(4)}, epochs=1)
+    model.options["layers"] = np.int32(2)
+    pptpp.save(model, tmp_path / "model")
+    assert pptpp.load(tmp_path / "model").options == model.options
+    model.options["activation"] = torch.tanh
+    with pytest.raises(pptpp.Error, match="options must be numbers"):
+        pptpp.save(model, tmp_path / "model")
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+@pytest.mark.parametrize(
+    "shaped",
+    [
+        lambda x: x[::2, 1],
+        lambda x: x[:1, 1],
+        lambda x: x[0].expand(3, 4),
+        lambda x: x.to_sparse(),
+        lambda x: x.to_sparse(1),
+        lambda x: x.to_sparse_csr(),
+        lambda x: x.to_sparse_bsc((2, 2)),
+        lambda x: (x.double() * (1 + 2j)).conj(),
+        lambda x: (x * 1j).to_sparse(),
+    ],
+)
+def test_any_kind_of_buffer_is_fitted_with_and_comes_back(shaped, tmp_path):
+    def holding(values):
+        model = Rates()
+        model.register_buffer("table", shaped(values))
+        return model
+
+    values = torch.arange(16.0).view(4, 4).triu()
+    model = learning.fit(window([1], until=4), holding(values), epochs=2, checkpoint=tmp_path / "c")
+    pptpp.save(model, tmp_path / "model")
+    loaded = pptpp.load(tmp_path / "model", holding(torch.eye(4)))
+    torch.testing.assert_close(loaded.table, shaped(values), rtol=0, atol=0)
+
+
+def test_a_model_without_tensors_comes_back(tmp_path):
+    pptpp.save(pptpp.Model(["a"], unit="d"), tmp_path / "model")
+    assert pptpp.load(tmp_path / "model", pptpp.Model(["a"])).unit == "d"
 
 
 def test_a_users_model_loads_into_its_class_or_an_instance(path):

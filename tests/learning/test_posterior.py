@@ -151,7 +151,7 @@ def test_nuts_takes_over_from_a_guide_that_fails_its_test():
         model = Gaps(
             dist.Normal(torch.zeros(2), 1).to_event(1), lambda x: dist.LogNormal(x.sum(), 1)
         )
-        options |= {"guide": AutoNormal, "chains": 2, "draws": 200, "warmup": 30}
+        options |= {"guide": AutoNormal, "chains": 2, "draws": 200, "warmup": 40}
         return learning.fit(log_of(np.ones(50)), model, **options)
 
     with pytest.warns(UserWarning, match='far from the posterior.*method="nuts"'):

@@ -15,6 +15,8 @@ from pptpp.learning.posterior.density import Density, Values
 _WORST_R_HAT = 1.05
 # Chains start up to this far from the centre, so that R-hat can tell if they meet.
 _APART = 2.0
+# With this many steps of warm-up for each number, NUTS can learn their correlations too.
+_WARMUP_A_NUMBER = 20
 
 
 def sample(
@@ -48,7 +50,8 @@ def _chain(
     # The centre is known to be possible.
     while start.any() and not density(start, records).isfinite():
         start /= 2
-    kernel = NUTS(potential_fn=lambda point: -density(point["z"], records))
+    correlated = _WARMUP_A_NUMBER * len(start) <= warmup
+    kernel = NUTS(potential_fn=lambda point: -density(point["z"], records), full_mass=correlated)
     step_sizes = []
 
     def after_step(*_: Any) -> None:

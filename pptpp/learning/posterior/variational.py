@@ -56,7 +56,8 @@ class Elbo:
 
     def __init__(self, density: Density, kind: GuideKind | None, settings: Settings) -> None:
         self.density, self.settings = density, settings
-        self.gain = _GAIN / density.events
+        self.events = density.events
+        self.gain = _GAIN / self.events
         zeros = torch.zeros(len(density.centre), device=density.centre.device)
 
         def program() -> None:
@@ -92,7 +93,7 @@ class Elbo:
     def loss(self, batch: Pieces, epoch: int) -> Tensor:
         (z, log_q), share = self.draw(), processes.share()
         log_p = self.density(z, [self.density.data.pad(batch.take(share))], epoch * share.step)
-        return (log_q - log_p) / self.density.events / share.step
+        return (log_q - log_p) / self.events / share.step
 
     def check(self) -> None:
         return None
