@@ -29,9 +29,11 @@ def add_log_options(parser: argparse.ArgumentParser) -> None:
         ("time", "read the marks alone, in the file's order"),
         ("mark", "all events are of one kind"),
     ):
-        add(f"--{role}-column", role, f"the column that holds the {role}", metavar="NAME")
+        text = f"the column that holds the {role}" + "; repeat it for several" * (role != "mark")
+        add(f"--{role}-column", role, text, action="append", metavar="NAME")
         add(f"--no-{role}", role, without, action="store_false")
     add("--time-format", "time_format", '"%%d/%%m/%%Y", epoch, excel or number', metavar="FORMAT")
+    add("--timezone", "timezone", "the zone of the times, such as Europe/Paris", metavar="ZONE")
     add("--decimal", "decimal", "the decimal sign: . or ,", choices=[".", ","], metavar="SIGN")
     add(
         "--unit",
@@ -45,23 +47,36 @@ def add_log_options(parser: argparse.ArgumentParser) -> None:
     add("--finished", "finished", "take every case as finished", action="store_true")
     for flag, keyword, text, metavar in (
         ("--closing", "closing", "marks that finish a case", "MARK"),
-        ("--attributes", "attributes", "columns that describe a case at its start", "NAME"),
+        ("--attributes", "attributes", "columns that describe a case at its start", "NAME[=KIND]"),
     ):
         add(flag, keyword, text, action="extend", nargs="+", metavar=metavar)
     add("--bins", "bins", "cut a numeric mark at these edges", type=float, nargs="+", metavar="X")
     add("--pool", "pool", "make one mark of those seen fewer than N times", type=int, metavar="N")
-    add("--lifecycle", "lifecycle", 'a transition to keep, or "join"', metavar="TRANSITION")
+    add("--lifecycle", "lifecycle", 'a transition to keep, "all" or "join"', metavar="TRANSITION")
+    add("--duplicates", "duplicates", "what to do with equal events", choices=["keep", "drop"])
     add("--sheet", "sheet", "the sheet of a workbook", metavar="NAME")
+    add("--encoding", "encoding", "the encoding of a text file, such as cp1250", metavar="NAME")
     add("--drop-bad-rows", "drop_bad_rows", "leave out rows that lack a value", action="store_true")
 
 
 def reading_options(args: argparse.Namespace) -> dict[str, Any]:
     """The keywords of `read_log` that the flags give."""
-    return {
+    options = {
         name.removeprefix(_PREFIX): value
         for name, value in vars(args).items()
         if name.startswith(_PREFIX) and value is not None
     }
+    for role in ("case", "time", "mark"):
+        if options.get(role) and len(options[role]) == 1:
+            options[role] = options[role][0]
+    if "attributes" in options:
+        options["attributes"] = dict(map(_with_kind, options["attributes"]))
+    return options
+
+
+def _with_kind(attribute: str) -> tuple[str, str | None]:
+    name, _, kind = attribute.rpartition("=")
+    return (name, kind) if name and kind in ("number", "category") else (attribute, None)
 
 
 def read_log_from(

@@ -23,11 +23,14 @@ from dask import delayed
 from pptpp.cluster.witnesses import witnesses
 from pptpp.errors import Error
 from pptpp.events import Log, read_log
-from pptpp.events.read.columns import Columns, choose, find
+from pptpp.events.read.columns import Columns, choose
 from pptpp.events.read.formats.arrow import restored
 from pptpp.events.read.formats.parquet import dataset_at, parquet_faults
+from pptpp.events.read.lifecycles import stage_column
+from pptpp.events.read.names import find
 from pptpp.events.read.ordering import steps_within
-from pptpp.events.read.rows import LIFECYCLES, joined_times, located
+from pptpp.events.read.rows import located
+from pptpp.events.values.parts import joined_times
 from pptpp.events.values.table import HEAD_ROWS, Table, distinct, encode, names_in, trimmed
 from pptpp.events.values.times import read_times
 
@@ -54,7 +57,7 @@ class Layout:
             table = pa.concat_tables(g.to_table(self.schema, wanted) for g in groups)
             columns = [restored(table[n], self.schema.field(n), self.schema) for n in wanted]
             table = pa.table(columns, list(self.stored))
-            shard = _shard_of(trimmed(table[self.columns.case]).fill_null("").to_numpy(), count)
+            shard = _shard_of(trimmed(table[self.columns.case[0]]).fill_null("").to_numpy(), count)
         rows = np.arange(len(table)) + first + 1
         return table.append_column(_ROW, pa.array(rows)).append_column(_SHARD, pa.array(shard))
 
@@ -62,7 +65,7 @@ class Layout:
         """The witness rows among those of `tables`."""
         table = pa.concat_tables(tables)
         with located(self.name):
-            rows = witnesses(table.drop_columns([_ROW, _SHARD, self.columns.case]))
+            rows = witnesses(table.drop_columns([_ROW, _SHARD, *self.columns.case]))
         return table.take(rows)
 
     def timed(self, own: pa.Table, telling: pa.Table) -> tuple[pa.Table, np.ndarray]:
@@ -83,7 +86,7 @@ class Layout:
     def rises(self, timed: tuple[pa.Table, np.ndarray], shard: int) -> int:
         """How much oftener time rises than falls from row to row within this shard's cases."""
         table, time = timed
-        case = encode(table[self.columns.case])[0]
+        case = encode(table[self.columns.case[0]])[0]
         own = (table[_SHARD].to_numpy() == shard) & (case >= 0)
         rises, falls = steps_within(case[own], time[own])
         return rises - falls
@@ -121,7 +124,9 @@ class Partitions:
 
     @staticmethod
     def of(path: str | os.PathLike[str], reading: Mapping[str, Any]) -> "Partitions | None":
-        """None for a log that only one process can read: one stream, or marks pooled by count."""
+        """None for a log that only one process can read: one stream, a case in several columns, or
+        marks pooled by count.
+        """
         with located(os.fspath(path)):
             with parquet_faults():
                 dataset = dataset_at(Path(path).expanduser())
@@ -135,9 +140,9 @@ class Partitions:
             others = [find(name, list(stored), "an attribute") for name in asked]
             roles = {role: reading.get(role) for role in ("case", "time", "mark")}
             columns = choose(table, aside=others, **roles)
-        if columns.case is None or isinstance(reading.get("pool"), Integral):
+        if len(columns.case) != 1 or isinstance(reading.get("pool"), Integral):
             return None
-        others += [name for name in stored if name.casefold() in LIFECYCLES]
+        others += names_in(stage_column(table.head, [n for n in stored if n not in columns.names]))
         needed = {name: stored[name] for name in (*columns.names, *others)}
         firsts = np.cumsum([0, *(group.row_groups[0].num_rows for group in groups)])
         starts = np.unique(firsts[:-1] // EVENTS_A_SHARD, return_index=True)[1]

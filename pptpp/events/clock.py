@@ -4,7 +4,6 @@ Dates are whole microseconds, and they are subtracted before they become floats.
 moments such as `now` go through the same arithmetic, so that equal times stay equal.
 """
 
-from datetime import timezone
 from typing import Any, Protocol
 
 import numpy as np
@@ -15,6 +14,7 @@ from pptpp.events.provenance import Provenance
 from pptpp.events.values.spellings import DATE_DIRECTIVES
 from pptpp.events.values.table import BadValue, to_arrow
 from pptpp.events.values.times import EPOCHS, Times, read_times
+from pptpp.events.values.zones import zone_fitting, zone_named
 from pptpp.units import SECONDS, read_duration
 
 
@@ -31,6 +31,8 @@ class Clocked(Protocol):
     def epoch(self) -> str | None: ...
     @property
     def utc_offset(self) -> np.ndarray | None: ...
+    @property
+    def zone(self) -> str | None: ...
     @property
     def provenance(self) -> Provenance | None: ...
 
@@ -65,32 +67,44 @@ def at(log: Clocked, case: np.ndarray, time: np.ndarray) -> np.ndarray:
 
 
 def shown(log: Clocked, values: np.ndarray) -> Any:
-    """Clock times as the user wrote them; in UTC if cases have different offsets."""
+    """Clock times as the user wrote them; in UTC if they have offsets that fit no one zone."""
     if log.epoch:
         ticks = values.view(np.int64)
         return ticks * 1000 if log.epoch == "ns" else ticks / EPOCHS[log.epoch]
+    return _in_zone(log, values)
+
+
+def _in_zone(log: Clocked, values: np.ndarray) -> Any:
     if log.utc_offset is None:
         return values
-    offsets = np.unique(log.utc_offset).astype("m8[us]")
-    zone = timezone(offsets[0].item()) if len(offsets) == 1 else "UTC"
-    return pd.DatetimeIndex(values).tz_localize("UTC").tz_convert(zone)
+    return pd.DatetimeIndex(values, tz="UTC").tz_convert(zone_named(_zone(log) or "Z"))
+
+
+def _zone(log: Clocked) -> str | None:
+    """A log that was not read, such as one history, has only the offsets of its starts."""
+    if log.utc_offset is None or log.zone or log.provenance:
+        return log.zone
+    return zone_fitting(log.origin, log.utc_offset // np.timedelta64(1, "m"))
 
 
 def moments(log: Clocked, given: Any, what: str) -> np.ndarray:
     """Times that a user gave as `what`, on the clock of `log`."""
     spelling = log.provenance.time_format if log.provenance else None
     zoned = log.utc_offset is not None
-    return read_moments(given, what, log.dated, zoned, log.epoch, spelling).values
+    return read_moments(given, what, log.dated, zoned, _zone(log), spelling).values
 
 
 def read_moments(
-    given: Any, what: str, dated: bool, zoned: bool, epoch: str | None, spelling: str | None
+    given: Any, what: str, dated: bool, zoned: bool, zone: str | None, spelling: str | None
 ) -> Times:
-    """Read times that must be comparable with those of a log, in its spelling or any clear one."""
+    """Read times that must be comparable with those of a log, in its spelling or any clear one.
+
+    Those without an offset are in its `zone`.
+    """
     column = to_arrow(given)
     preferred = spelling if spelling and DATE_DIRECTIVES.search(spelling) else None
     try:
-        times = read_times(column, None if dated else "number", preferred=preferred)
+        times = read_times(column, None if dated else "number", preferred=preferred, timezone=zone)
         if times.missing.any():
             raise BadValue(int(times.missing.argmax()), "it is not a time.")
     except BadValue as bad:
@@ -105,10 +119,10 @@ def read_moments(
             raise Error(f"{what} is the number {example}, but the log's times are dates.")
         raise Error(f"{what} is the date {example}, but the log's times are plain numbers.")
     if zoned and times.utc_offset is None:
-        kind = "count from 1970 in UTC" if epoch else "have one"
         raise Error(
-            f"{what} is {example}, which has no UTC offset, but the log's times {kind}. "
-            "Add an offset, as in 2025-03-04T10:00+01:00, or Z for UTC."
+            f"{what} is {example}, which has no UTC offset, but the log's times have offsets "
+            "of several zones. Add one, as in 2025-03-04T10:00+01:00, or name a zone with "
+            "timezone= (--timezone)."
         )
     if not zoned and times.utc_offset is not None:
         raise Error(
@@ -120,5 +134,5 @@ def read_moments(
 
 def written(log: Clocked, moment: Any) -> str:
     """One clock time for a message, in a form that can be given back as `now` or `until`."""
-    value = shown(log, np.array([moment]))[0]
-    return str(pd.Timestamp(value)) if log.dated and not log.epoch else f"{value:.16g}"
+    value = _in_zone(log, np.array([moment]))[0]
+    return str(pd.Timestamp(value)) if log.dated else f"{value:.16g}"

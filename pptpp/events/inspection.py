@@ -3,6 +3,7 @@
 import html
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,9 @@ from pptpp.display.tables import text_table
 from pptpp.errors import Error, quoted
 from pptpp.events import clock
 from pptpp.events.log import Log
+from pptpp.events.read.names import listed
 from pptpp.events.read.reading import read_log
+from pptpp.events.values.bins import is_bin
 from pptpp.events.watching.report import described, reopening
 from pptpp.units import span_text
 
@@ -27,7 +30,7 @@ class Inspection:
     Attributes:
         facts: each heading with its line of text.
         marks: each mark with its number of events, of cases that have it, and of cases that end
-            with it; commonest first.
+            with it; commonest first, or bins by their values.
         unfinished: how many cases are open.
         notes: what deserves a second look.
     """
@@ -74,7 +77,9 @@ def inspect(log: Any, **options: Any) -> Inspection:
     pairs = np.sort(log.case * size + log.mark)
     having = pairs[np.diff(pairs, prepend=-1) > 0] % max(size, 1)
     counts = [np.bincount(codes, minlength=size).tolist() for codes in (log.mark, having, last)]
-    marks = sorted(zip(log.marks, *counts, strict=True), key=lambda row: -row[1])
+    marks = list(zip(log.marks, *counts, strict=True))
+    if not all(map(is_bin, log.marks)):
+        marks.sort(key=lambda row: -row[1])
     unfinished = int((~log.finished).sum()) * log.can_end
     return Inspection(dict(_facts(log)), marks, unfinished, list(_notes(log)))
 
@@ -82,15 +87,17 @@ def inspect(log: Any, **options: Any) -> Inspection:
 def _facts(log: Log) -> Iterator[tuple[str, str]]:
     if read := log.provenance:
         yield "source", read.source
+        if read.encoding:
+            yield "encoding", read.encoding
         chosen = (
             f"{role} {quoted(name)}" if name else f"no {role}"
             for role, name in read.columns.items()
         )
         yield "columns", ", ".join(chosen)
+        if read.unused:
+            yield "unused", listed(read.unused)
         if read.time_format:
-            zone = "without a UTC offset" if log.utc_offset is None else "with UTC offsets"
-            spelt = f"dates as {read.time_format}" if "%" in read.time_format else read.time_format
-            yield "time format", f"{spelt}, {zone}" if log.dated and not log.epoch else spelt
+            yield "time format", _spelling(log, read.time_format)
     lengths = log.lengths
     each = f"; {lengths.mean():,.2f} a case, from {lengths.min():,} to {lengths.max():,}"
     yield "cases", f"{len(log):,}"
@@ -136,6 +143,17 @@ def _notes(log: Log) -> Iterator[str]:
             yield f"{quoted(other)} and {quoted(name)} are two marks, alike but for capitals."
     if len(log) > 1 and log.lengths.max() == 1:
         yield "Every case has one event. Is the case column the right one?"
+
+
+def _spelling(log: Log, spelling: str) -> str:
+    """How times were written. An example shows the order of day and month to anyone."""
+    if not log.dated:
+        return spelling
+    if "%" in spelling:
+        spelling = f"dates like {datetime(2025, 12, 31, 23, 45, 10):{spelling}}".rstrip()
+    if log.utc_offset is None:
+        return f"{spelling}, without a time zone"
+    return f"{spelling}, in the zone {log.zone}" if log.zone else f"{spelling}, in several zones"
 
 
 def _spread(times: np.ndarray, unit: str | None) -> str:

@@ -17,6 +17,7 @@ from pptpp.display.markup import untypeset
 from pptpp.errors import Error, quoted, suggestion
 from pptpp.events import clock, splits, ties
 from pptpp.events.provenance import Provenance, Watch
+from pptpp.events.values.bins import sort_marks
 from pptpp.events.values.table import as_text, names_in, to_arrow
 
 
@@ -28,12 +29,12 @@ class Log:
         ids: each case's id as text, [cases].
         offsets: int64 [cases + 1].
         mark: each event's index into `marks`, [events].
-        marks: the names of the marks, sorted.
+        marks: the names of the marks, sorted; bins by their values.
         time: float64 [events], in `unit` from the case's start; None for marks alone.
         unit: the unit of `time`; None for plain numbers.
         origin: the clock time of each case's time 0: datetime64[us] for dates, else float64.
         utc_offset: timedelta64 [cases] if times carried offsets; `origin` is then in UTC.
-        zone: the name of the time zone in which they had those offsets, if it was given.
+        zone: the time zone that was given, or else one that has all the offsets that they had.
         epoch: the unit ("s", "ms", "us", "ns") if dates were written as numbers since 1970.
         opens_with_event: whether a case's first event is its start, so that its gap is not scored.
         finished: bool [cases], whether the case is known to have no further event.
@@ -93,7 +94,7 @@ class Log:
         offsets = np.concatenate([[0], np.cumsum(np.asarray(lengths, dtype=np.int64))])
         cases = len(offsets) - 1
         times = None if time is None else np.asarray(time, dtype=np.float64)
-        names, rank = np.unique(np.array(list(marks), dtype=object), return_inverse=True)
+        names, rank = sort_marks(marks)
         index = np.asarray(mark)
         if index.shape != (offsets[-1],) or (times is not None and times.shape != index.shape):
             raise Error(f"lengths add up to {offsets[-1]}, so mark and time must be that long.")

@@ -1,31 +1,14 @@
-"""Marks that are made and not just read: bins of a number, and one pool for the rare."""
+"""Marks that count as one: spellings of one word, and a pool for the rare."""
 
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import pairwise
 
 import numpy as np
 
 from pptpp.errors import Error, quoted
 from pptpp.events.log import Log
-
-
-def bin_numbers(numbers: np.ndarray, bins: Sequence[float]) -> tuple[np.ndarray, list[str]]:
-    """Each number's bin, -1 for NaN, and the bins' names. A bin includes its lower edge.
-
-    >>> bin_numbers(np.array([1.0, 2.0, 3.5]), [2, 3])
-    (array([0, 1, 2]), ['<2', '2-3', '>=3'])
-    """
-    try:
-        edges = np.array(bins, dtype=np.float64)
-    except (TypeError, ValueError):
-        edges = np.zeros(0)
-    if edges.ndim != 1 or not edges.size or not (np.diff(edges) > 0).all() or np.isnan(edges).any():
-        raise Error(f"bins must be a list of rising edges, such as [2, 3, 4], and not {bins!r}.")
-    shown = [np.format_float_positional(edge, trim="-") for edge in edges]
-    names = [f"<{shown[0]}", *(f"{a}-{b}" for a, b in pairwise(shown)), f">={shown[-1]}"]
-    return np.where(np.isnan(numbers), -1, np.searchsorted(edges, numbers, side="right")), names
+from pptpp.events.values.bins import sort_marks
 
 
 def spelling(text: str) -> str:
@@ -48,6 +31,6 @@ def pool_marks(log: Log, pool: int | Sequence[str]) -> Log:
     if not rare:
         return log
     renamed = [Log.POOL if name in rare else name for name in log.marks]
-    names, index = np.unique(np.array(renamed, dtype=object), return_inverse=True)
+    names, index = sort_marks(renamed)
     pooled = tuple(sorted({*log.pooled, *rare}))
     return replace(log, mark=index[log.mark], marks=tuple(names), pooled=pooled)

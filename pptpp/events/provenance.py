@@ -13,7 +13,8 @@ class Provenance:
     """What `read_log` understood of its source, for `inspect` to show and a model to repeat.
 
     `options` are the keywords that it was given, and `settled` those that would have named what
-    it found by itself. `available` are all the columns of the source.
+    it found by itself. `available` are all the columns of the source, and `unused` those that
+    play no part. `encoding` is that of a text file.
     """
 
     source: str
@@ -23,6 +24,8 @@ class Provenance:
     options: Mapping[str, Any] = field(default_factory=dict)
     settled: Mapping[str, Any] = field(default_factory=dict)
     available: tuple[str, ...] = ()
+    unused: tuple[str, ...] = ()
+    encoding: str | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pptpp.display import drawing
+from pptpp.events.values.bins import mark_order
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -18,7 +19,7 @@ _SHAPES = "o^sDvP<h"
 def named(marks: Sequence[str], weight: np.ndarray) -> list[int]:
     """The marks that get a colour of their own, by name: all of them, or the heaviest."""
     heaviest = np.argsort(-weight, kind="stable")[: len(drawing.COLOURS)]
-    return sorted(heaviest.tolist(), key=marks.__getitem__)
+    return sorted(heaviest.tolist(), key=lambda index: mark_order(marks[index]))
 
 
 def others(count: int) -> str:

@@ -11,9 +11,29 @@ from tests.events.sample import text
 def test_the_report_shows_what_was_understood(write):
     report = inspect(write(text(";", "%d/%m/%Y %H:%M:%S", ("Ticket", "Logged", "Status"))))
     assert report.facts["columns"] == 'case "Ticket", time "Logged", mark "Status"'
-    assert "%d/%m/%Y" in report.facts["time format"]
+    assert report.facts["time format"] == "dates like 31/12/2025, without a time zone"
+    assert report.facts["encoding"] == "utf-8"
     assert report.facts["ties"] == "1 (25% of gaps); the clock ticks every 1 s"
     assert report.marks[:2] == [("Öffnen", 3, 3, 1), ("close", 2, 2, 2)]
+
+
+def test_unused_columns_counts_from_1970_and_bins():
+    quakes = {"time": [1736157600 * 10**9 + n for n in range(4)], "size": [3, 12, 12, 1], "x": 0.5}
+    report = inspect(pd.DataFrame(quakes), mark="size", bins=[2, 10])
+    assert report.facts["unused"] == '"x"'
+    assert report.facts["period"].startswith("2025-01-06 10:00:00+00:00 to")
+    assert [row[0] for row in report.marks] == ["<2", "2-10", ">=10"]
+
+
+def test_flags_for_several_columns_kinds_and_a_zone(write, capsys):
+    parser = argparse.ArgumentParser()
+    command.configure(parser)
+    path = write("a,b,d,t,law\nx,1,2025-03-30,01:00,7\nx,1,2025-03-30,04:00,7\n")
+    flags = "--case-column a --case-column b --time-column d --time-column t --timezone CET"
+    command.run(parser.parse_args([str(path), *flags.split(), "--attributes", "law=category"]))
+    shown = capsys.readouterr().out
+    assert 'case "a + b", time "d + t"' in shown and "median 2 h" in shown
+    assert "one of 1 categories" in shown
 
 
 def test_marks_stay_text():

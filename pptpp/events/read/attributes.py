@@ -1,15 +1,34 @@
 """Attributes of cases, as they stood at each case's first event."""
 
 import shlex
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pptpp.errors import quoted
+from pptpp.errors import Error, quoted
 from pptpp.events.values.numerals import is_number, present, read_numbers
-from pptpp.events.values.table import BadValue, encode, flags, is_text, label
+from pptpp.events.values.table import BadValue, encode, flags, is_text, label, names_in
 from pptpp.events.values.times import DURATION, read_times
+
+_KINDS = {"number": "number", float: "number", "category": "category", str: "category", None: None}
+
+
+def kinds_given(attributes: Any) -> dict[str, str | None]:
+    """The attributes that a user named, each with its kind if that was given."""
+    if not isinstance(attributes, Mapping):
+        return dict.fromkeys(names_in(attributes))
+    for name, kind in attributes.items():
+        if kind not in list(_KINDS):
+            raise Error(f'the kind of {quoted(str(name))} is "number" or "category", not {kind!r}.')
+    return {str(name): _KINDS[kind] for name, kind in attributes.items()}
+
+
+def kind_of(values: np.ndarray) -> str:
+    """The kind of an attribute that `read_attribute` gave."""
+    return "number" if values.dtype.kind == "f" else "category"
 
 
 def _without_sign(text: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -1,146 +1,104 @@
 """Which columns hold the case, the time and the mark.
 
-A column is chosen by its name. Where two fit equally, or where one that was passed over could
-well be the case or the mark, the user is asked: a wrong guess would give wrong answers silently.
+A column is chosen by its name. Where two fit equally, or where the values speak against the choice,
+the user is asked: a wrong guess would give wrong answers silently.
 """
 
 import re
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from itertools import takewhile
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from pptpp.errors import Error, quoted, suggestion
-from pptpp.events.values.numerals import is_number, present
-from pptpp.events.values.table import HEAD_ROWS, BadValue, Table, flags
-from pptpp.events.values.times import DURATION, read_times
+from pptpp.errors import Error, quoted
+from pptpp.events.read import contents
+from pptpp.events.read.contents import holds_dates, holds_labels
+from pptpp.events.read.names import find, key, listed, rank
+from pptpp.events.values.table import HEAD_ROWS, Table, encode, names_in
 
-Choice = str | bool | None
+Choice = str | bool | Sequence[str] | None
 
-# Each role's names, best first, as `_key` writes them. Names in one string are equally good.
-_NAMES = {
-    "case": (
-        "case caseconceptname",
-        "trace sequence seq processinstance instance fall vorgang cas caso zaak dossier",
-        "ticket issue incident order claim application request session journey episode encounter "
-        "admission visit stay conversation job loan invoice shipment run series stream",
-        "patient customer user client account subject person visitor member student employee "
-        "player entity device machine asset kunde cliente",
-        "id key",
-    ),
-    "time": (
-        "time timetimestamp timestamp eventtime eventtimestamp datetime t ts zeitstempel",
-        "completetimestamp completetime endtime endtimestamp completedat occurredat eventdate "
-        "timesincestart",
-        "date when at datum zeit zeitpunkt fecha horodatage",
-    ),
-    "mark": (
-        "mark conceptname activity eventtype typeevent eventname aktivitat activite actividad",
-        "event action task step operation ereignis evenement evento",
-        "type status state stage kind label category",
-    ),
-}
-_SUFFIXES = {
-    "case": ("", "id", "key", "number", "no", "nr", "num", "ref", "idx", "uuid", "name"),
-    "time": ("", "utc", "s", "ms", "sec", "seconds", "min", "minutes", "h", "hours", "days"),
-    "mark": ("", "name", "type", "label", "code", "id"),
-}
 _ID = re.compile(r"(?i:(^|[\W_])(id|key)$|^id[\W_])|[a-z]I[Dd]$")
-_CLOCKS = ("timeofday", "clock", "hour", "uhrzeit", "heure", "hora", "ora", "tijd")
-_RANKS = {
-    role: {
-        key: (tier, position)
-        for tier, stems in reversed(list(enumerate(tiers)))
-        for position, suffix in enumerate(_SUFFIXES[role])
-        for stem in stems.split()
-        for key in (stem + suffix, suffix + stem if suffix == "id" else stem + suffix)
-    }
-    for role, tiers in _NAMES.items()
-}
-# The id of an event numbers the rows far more often than it names their kind.
-_RANKS["mark"]["eventid"] = (len(_NAMES["mark"]), 0)
+_NUMBER = re.compile(r"(?i)(^|[\W_])(number|num|no|nr|ref|reference)\.?$")
+_QUANTITY = re.compile(
+    r"(?i)(^|[\W_])(items|units|qty|quantity|count|amount|total|price|menge|betrag)($|[\W_])"
+    r"|^(n|num|number[\W_]of)[\W_]"
+)
+_TIMELY = re.compile("(?i)time|date|datum|day|[ _](at|on|dt)$")
+_SPAN = re.compile("(?i)durat|dauer|length|elapsed|wait|spent|took|delay|handl|talk|hold")
+_CLOCKS = ("timeofday", "clock", "hour", "hr", "uhrzeit", "heure", "hora", "ora", "tijd")
+_DATE_PARTS = ("year yr yyyy jahr", "month mon mo mm monat", "day dy dd tag")
+_CLOCK_PARTS = ("hour hr hh stunde", "minute min mi mn", "second sec ss sekunde")
+_NUMBERED_BY_OWNER = re.compile("session|visit|episode|encounter|admission|stay|journey|run|seq")
+_PEOPLE = 3
 
 
 @dataclass(frozen=True)
 class Columns:
-    """The chosen names. `time` is empty without time, and has two for a date and a time of day."""
+    """The chosen names. Several make one case or one time together, and none means no such role."""
 
-    case: str | None
+    case: tuple[str, ...]
     time: tuple[str, ...]
     mark: str | None
 
     @property
+    def roles(self) -> dict[str, tuple[str, ...]]:
+        return {"case": self.case, "time": self.time, "mark": tuple(names_in(self.mark))}
+
+    @property
     def names(self) -> list[str]:
-        return list(dict.fromkeys(n for n in (self.case, *self.time, self.mark) if n is not None))
+        return list(dict.fromkeys(name for names in self.roles.values() for name in names))
 
 
-def rank(name: str, role: str) -> tuple[int, int] | None:
-    """How well a column's name fits a role, lower being better; None if it does not."""
-    return _RANKS[role].get(_key(name))
-
-
-def find(name: object, names: Sequence[str], purpose: str) -> str:
-    """The column that a user means by `name`, whatever its letter case and blanks."""
-    wanted = str(name)
-    matches = (
-        [n for n in names if n == wanted]
-        or [n for n in names if _key(n) == _key(wanted)]
-        or [n for n in names if n.startswith("case:") and _key(n[5:]) == _key(wanted)]
-    )
-    if len(matches) != 1:
-        raise Error(
-            f"there is no column {quoted(wanted)} for {purpose}.{suggestion(wanted, names)} "
-            f"The columns are {_listed(names)}."
-        )
-    return matches[0]
-
-
-def choose(
-    table: Table, case: Choice, time: Choice | Sequence[str], mark: Choice, aside: Sequence[str]
-) -> Columns:
+def choose(table: Table, case: Choice, time: Choice, mark: Choice, aside: Sequence[str]) -> Columns:
     """Settle each role that is None; False means no such column. Columns `aside` are in use."""
     head, names = table.head, table.head.column_names
     chosen: dict[str, list[str]] = {}
     for role, given in (("case", case), ("time", time), ("mark", mark)):
         if given is not None and given is not True:
-            several = given if role == "time" and isinstance(given, list | tuple) else [given]
-            chosen[role] = (
-                [] if given is False else [find(n, names, f"the {role}") for n in several]
-            )
+            several = [] if given is False else names_in(given)
+            chosen[role] = [find(name, names, f"the {role}") for name in several]
+    if len(chosen.get("mark", [])) > 1:
+        raise Error("mark names one column, and not several.")
+    guessed = {"case", "time", "mark"} - chosen.keys()
 
-    def free() -> list[str]:
-        return [n for n in names if all(n not in taken for taken in chosen.values())]
+    def free(*others: str) -> list[str]:
+        taken = {*others, *(name for role in chosen.values() for name in role)}
+        return [name for name in names if name not in taken]
 
-    if "time" not in chosen:
-        chosen["time"] = _time(head, [name for name in free() if name not in aside] or free())
-        if _holds_dates(pa.chunked_array([chosen["time"][:1]])):
-            raise Error("it has no header. Add a first row that names the columns.")
+    if "time" in guessed:
+        chosen["time"] = _time(head, free(*aside) or free())
     for role in ("mark", "case"):
-        if role not in chosen and (best := _by_name(head, free(), role)):
+        if role in guessed and (best := _by_name(head, free(), role)):
             chosen[role] = [best]
-    labels = [name for name in free() if name not in aside and _holds_labels(head[name])]
+    labels = [name for name in free(*aside) if guessed and _may_label(head, name)]
     if "mark" not in chosen and labels:
         raise _undecided("mark", labels)
     if "case" not in chosen:
-        ids = [name for name in free() if _ID.search(name) and name not in aside]
-        # Where many cases run at once, an id may first repeat far down the file.
-        longer = head.num_rows == HEAD_ROWS
-        ids = [n for n in ids if n in labels or (longer and _holds_labels(table.load([n])[n]))]
-        if len(ids) != 1 and (ids or labels):
-            raise _undecided("case", ids or labels)
-        chosen["case"] = ids
-    case_name, mark_name = (next(iter(chosen.get(role, [])), None) for role in ("case", "mark"))
-    return Columns(case_name, tuple(chosen["time"]), mark_name)
+        chosen["case"] = _lone_id(table, free(*aside), labels)
+    elif "case" in guessed:
+        _check_case(head, chosen["case"][0], free())
+    if "mark" in guessed and "mark" in chosen:
+        _check_changes(table, "mark", chosen, labels)
+    if "time" in guessed:
+        _check_changes(table, "time", chosen, [n for n in free(*aside) if holds_dates(head[n])])
+    mark_name = next(iter(chosen.get("mark", [])), None)
+    return Columns(tuple(chosen["case"]), tuple(chosen["time"]), mark_name)
+
+
+def _may_label(head: pa.Table, name: str) -> bool:
+    """Whether a column could hold cases or marks. A quantity repeats as they do, but is neither."""
+    quantity = _QUANTITY.search(name) and contents.mostly(head[name], r"^-?[\d.,]+$")
+    return not quantity and holds_labels(head[name])
 
 
 def _by_name(head: pa.Table, names: list[str], role: str) -> str | None:
     ranks = {name: fit for name in names if (fit := rank(name, role))}
     for name in list(ranks):
         # Such a column numbers the rows, unless its name leaves no doubt.
-        if _key(name) in ("id", "key", "eventid", "seq") and not _holds_labels(head[name]):
+        if key(name) in ("id", "key", "eventid", "seq") and not holds_labels(head[name]):
             del ranks[name]
     if not ranks:
         return None
@@ -149,80 +107,141 @@ def _by_name(head: pa.Table, names: list[str], role: str) -> str | None:
     if role == "case" and ranks[best][0] > 1:
         # An order and an invoice are rivals; the id and the name of one order are not.
         alike = [name for name in ranks if ranks[name][0] == ranks[best][0]]
-        rivals += [n for n in alike if n not in rivals and _key(n)[:4] != _key(best)[:4]]
+        rivals += [n for n in alike if n not in rivals and key(n)[:4] != key(best)[:4]]
     if len(rivals) > 1:
         raise _undecided(role, rivals)
     return best
 
 
+def _lone_id(table: Table, names: list[str], labels: list[str]) -> list[str]:
+    """The case where no name is known: the one id that repeats, unless another column may be."""
+    head = table.head
+    ids = [name for name in names if _ID.search(name) or _NUMBER.search(name)]
+    # Where many cases run at once, an id may first repeat far down the file.
+    longer = head.num_rows == HEAD_ROWS
+    ids = [n for n in ids if n in labels or (longer and holds_labels(table.load([n])[n]))]
+    if not ids and not labels:
+        return []
+    sizes = {name: len(encode(head[name])[1]) for name in (*ids, *labels)}
+    likely = sorted(sizes, key=lambda name: (name not in ids, -sizes[name]))
+    if len(ids) != 1 or sizes[ids[0]] < max(sizes.values()) or not _ID.search(ids[0]):
+        raise _undecided("case", likely)
+    return ids
+
+
+def _check_case(head: pa.Table, name: str, others: list[str]) -> None:
+    """Ask if cases seem to be numbered for each person, or if a person has several cases."""
+    case, ids = encode(head[name])
+    for other in others:
+        if _tier(other) == _PEOPLE and _NUMBERED_BY_OWNER.match(key(name)):
+            shared = _kinds_within(case, encode(head[other])[0]) > 1
+            if _tier(name) < _PEOPLE and 2 * shared[case[case >= 0]].sum() > len(case):
+                raise Error(
+                    f"one {quoted(name)} occurs with several of {quoted(other)}, as if each "
+                    f"numbered its own. To keep them apart, give case=[{quoted(other)}, "
+                    f"{quoted(name)}] (--case-column twice); or name {quoted(name)} alone."
+                )
+        elif _tier(name) >= _PEOPLE and _NUMBER.search(other) and holds_labels(head[other]):
+            finer, numbers = encode(head[other])
+            if len(numbers) > len(ids) and _kinds_within(finer, case).max() == 1:
+                raise _undecided("case", [other, name])
+
+
+def _check_changes(
+    table: Table, role: str, chosen: dict[str, list[str]], rivals: list[str]
+) -> None:
+    """Ask if the column of `role` never changes within a case, while one of `rivals` does."""
+    if not rivals or len(chosen["case"]) != 1 or len(chosen[role]) != 1:
+        return
+    case, name = chosen["case"][0], chosen[role][0]
+    if _tier(name, role) == 0:
+        return
+
+    def changing(rows: pa.Table, names: list[str]) -> list[str]:
+        codes = encode(rows[case])[0]
+        return [n for n in names if (_kinds_within(codes, encode(rows[n])[0]) > 1).any()]
+
+    found = changing(table.head, [name, *rivals])
+    if name not in found and table.head.num_rows == HEAD_ROWS:
+        found = changing(table.load([case, name, *rivals]), [name, *rivals])
+    if found and name not in found:
+        found.sort(key=lambda other: not rank(re.split(r"[\W_]", other)[-1], role))
+        raise Error(
+            f"{quoted(name)} never changes within a case, so the {role} may rather be one of "
+            f"{listed(found)}. Name it with {role}= (--{role}-column)."
+        )
+
+
+def _kinds_within(group: np.ndarray, code: np.ndarray) -> np.ndarray:
+    """How many different codes each group has. Blanks, which are -1, count in neither."""
+    known, width = (group >= 0) & (code >= 0), code.max(initial=0) + 1
+    pairs = np.unique(group[known].astype(np.int64) * width + code[known])
+    return np.bincount(pairs // width, minlength=group.max(initial=0) + 1)
+
+
+def _tier(name: str, role: str = "case") -> int:
+    return (rank(name, role) or (-1,))[0]
+
+
 def _time(head: pa.Table, names: list[str]) -> list[str]:
-    dates = [name for name in names if _holds_dates(head[name])]
-    clocks = [name for name in names if _holds_clock(head[name])]
-    named = _by_name(head, [name for name in names if name not in clocks], "time")
-    day = named if named in dates else dates[0] if len(dates) == 1 and not named else None
-    if day and _whole_days(head[day]):
-        twins = (*_CLOCKS, _key(day).replace("date", "time"))
-        if hours := [name for name in clocks if rank(name, "time") or _key(name) in twins]:
-            return [day, hours[0]]
+    """The columns of the time: one, or a date with its time of day."""
+    hinted = [name for name in names if _TIMELY.search(name) or rank(name, "time")]
+    dates = [
+        name
+        for name in names
+        if holds_dates(head[name]) or (name in hinted and contents.holds_numbered_dates(head[name]))
+    ]
+    clocks = [name for name in names if contents.holds_clock(head[name])]
+    if not dates and len(day := _parts(names, _DATE_PARTS)) == len(_DATE_PARTS):
+        return _with_time_of_day(head, day, [name for name in names if name not in day], clocks)
+    undated = [name for name in names if name not in dates and name not in clocks]
+    if len(dates) == 1 and contents.whole_days(head[dates[0]]):
+        return _with_time_of_day(head, dates, [*clocks, *undated], clocks)
+    named = _by_name(head, [*dates, *undated], "time")
+    if named in dates and contents.whole_days(head[named]):
+        return _with_time_of_day(head, [named], [*clocks, *undated], clocks)
     if named and (named in dates or not dates):
         return [named]
-    hinted = [name for name in names if re.search("(?i)time|date|[ _]at$", name)]
+    hinted = [name for name in hinted if "day" not in key(name)]
     candidates = [*dates, named] if named else dates or hinted or clocks
     if len(candidates) != 1:
         raise _undecided("time", candidates or names)
     return candidates
 
 
+def _with_time_of_day(
+    head: pa.Table, day: list[str], others: list[str], clocks: list[str]
+) -> list[str]:
+    """`day`, followed by those of `others` that plainly are its time of day."""
+    if len(parts := _parts(others, _CLOCK_PARTS)) > 1:
+        return [*day, *parts]
+    twins = (*_CLOCKS, key(day[0]).replace("date", "time"))
+    named = [name for name in others if rank(name, "time") or key(name) in twins]
+    fitting = [
+        name
+        for name in named
+        if name in clocks or contents.holds_compact_clock(head[name], name in parts)
+    ]
+    if len(fitting) == 1:
+        return [*day, *fitting]
+    doubtful = fitting or named or [name for name in clocks if not _SPAN.search(name)]
+    if doubtful:
+        both = listed([*day, doubtful[0]])
+        raise Error(
+            f"cannot tell whether the time is in {listed(day)}, in {listed(doubtful)}, or in both. "
+            f"Name its columns, as in time=[{both}] (--time-column for each)."
+        )
+    return day
+
+
+def _parts(names: list[str], parts: Sequence[str]) -> list[str]:
+    """The columns that are called as `parts` are, up to the first that is absent."""
+    found = (next((n for n in names if key(n) in part.split()), "") for part in parts)
+    return list(takewhile(bool, found))
+
+
 def _undecided(role: str, names: Sequence[str]) -> Error:
     return Error(
-        f"cannot tell which column holds the {role}, among {_listed(names)}. Name it with "
+        f"cannot tell which column holds the {role}, among {listed(names)}. Name it with "
         f"{role}= (--{role}-column), or say that there is none with {role}=False (--no-{role})."
     )
-
-
-def _values(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    if pa.types.is_nested(column.type):
-        return pa.chunked_array([], pa.string())
-    return present(column).drop_null()
-
-
-def _holds_labels(column: pa.ChunkedArray) -> bool:
-    """Whether values repeat, and are words or whole numbers."""
-    values = _values(column)
-    measured = is_number(values) & flags(pc.match_substring_regex(values, r"[.,]\d*[1-9]"))
-    repeats = len(values.unique()) < len(values)
-    return repeats and not measured.any() and not _holds_dates(column)
-
-
-def _holds_clock(column: pa.ChunkedArray) -> bool:
-    values = _values(column)
-    pattern = DURATION + r"|(?i)^\d\d?:\d\d(:\d\d([.,]\d+)?)?\s*([ap]m|Z|[+-]\d\d:?\d\d)?$"
-    return len(values) > 0 and flags(pc.match_substring_regex(values, pattern)).mean() > 0.5
-
-
-def _holds_dates(column: pa.ChunkedArray) -> bool:
-    values = _values(column)[:50]
-    pattern = (
-        r"(?i)\d[-/.]\d\d?[-/.]\d\d|\d[-/ .]*[a-z]{3,9}[-/ ,.]*\d\d|^[a-z]{3,9}\.? \d+\w*,? \d{4}"
-    )
-    if not len(values) or flags(pc.match_substring_regex(values, pattern)).mean() <= 0.5:
-        return False
-    try:
-        return read_times(values, preferred="%d/%m/%Y", lenient=True).dated
-    except BadValue as bad:
-        return "cannot read" not in bad.problem
-
-
-def _whole_days(column: pa.ChunkedArray) -> bool:
-    return not flags(pc.match_substring_regex(_values(column), r"[1-9]\d?:\d\d|:\d?[1-9]")).any()
-
-
-@lru_cache(maxsize=1024)
-def _key(name: str) -> str:
-    """A name in lower case, without accents, blanks or punctuation."""
-    return "".join(c for c in unicodedata.normalize("NFKD", name).casefold() if c.isalnum())
-
-
-def _listed(names: Sequence[str]) -> str:
-    shown = ", ".join(quoted(name[:60]) for name in names[:20])
-    return shown + (f" and {len(names) - 20} more" if len(names) > 20 else "")

@@ -22,7 +22,6 @@ def sort_events(case: np.ndarray, time: np.ndarray | None) -> tuple[np.ndarray |
     order = _by_case(case)
     if time is None:
         return order, False
-    time = time.view(np.int64) if time.dtype.kind == "M" else time
     grouped, ordered = case[order], time[order]
     within = grouped[1:] == grouped[:-1]
     rises, falls = _steps(ordered, within)

@@ -6,31 +6,33 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from pptpp.errors import Error, quoted
-from pptpp.events import clock
 from pptpp.events.log import Log
 from pptpp.events.marks import pool_marks
 from pptpp.events.provenance import Provenance
 from pptpp.events.read import formats
-from pptpp.events.read.attributes import read_attribute
-from pptpp.events.read.columns import Choice, choose, find
-from pptpp.events.read.ordering import sort_events, sort_ids
-from pptpp.events.read.rows import Rows, located, read_rows
-from pptpp.events.values.table import Table, flags, names_in, trimmed
-from pptpp.events.watching.settling import closing_marks, is_last, settle, without_marks
+from pptpp.events.read.attributes import kind_of, kinds_given, read_attribute
+from pptpp.events.read.cases import Grouped, into_cases
+from pptpp.events.read.columns import Choice, Columns, choose
+from pptpp.events.read.duplicates import without_copies
+from pptpp.events.read.names import find
+from pptpp.events.read.rows import located, read_rows
+from pptpp.events.read.stops import latest_by_case, leaving_marks, stop_columns
+from pptpp.events.values.table import Table
+from pptpp.events.watching.settling import closing_marks, settle, without_marks
 from pptpp.events.watching.timeline import StrayEvent
-from pptpp.units import check_unit, convert
+from pptpp.units import check_unit
 
 
 def read_log(
     source: Any,
     *,
     case: Choice = None,
-    time: Choice | Sequence[str] = None,
-    mark: Choice = None,
+    time: Choice = None,
+    mark: str | bool | None = None,
     time_format: str | None = None,
+    timezone: str | None = None,
     decimal: str | None = None,
     unit: str | None = None,
     start: Any = None,
@@ -38,23 +40,26 @@ def read_log(
     until: Any = None,
     closing: str | Iterable[str] | None = None,
     finished: bool = False,
-    attributes: str | Iterable[str] = (),
+    attributes: str | Iterable[str] | Mapping[str, Any] = (),
     bins: Sequence[float] | None = None,
     pool: int | Sequence[str] | None = None,
     lifecycle: str | None = None,
+    duplicates: str | None = None,
     sheet: str | None = None,
+    encoding: str | None = None,
     drop_bad_rows: bool = False,
 ) -> Log:
     """Read an event log from a file, a DataFrame, or a list of cases.
 
     Args:
         source: a path (CSV, TSV, Parquet, JSON, JSON Lines, xlsx, XES or text, perhaps
-            compressed), a DataFrame, or cases as lists of `(time, mark)` or of marks.
+            compressed), a table in memory, or cases as lists of `(time, mark)` or of marks.
         case, time, mark: the columns, where their names do not tell. False means that there is
-            none: one long stream, marks alone, or one kind of event. `time` may name two
-            columns, a date and a time of day.
+            none: one long stream, marks alone, or one kind of event. `case` may name several
+            columns, and `time` those of a date and a time of day, or of their parts.
         time_format: a `strptime` format for the date or the whole time, "epoch" for numbers
             since 1970, "excel" for a spreadsheet's days since 1900, or "number".
+        timezone: the zone of times without an offset, and of the calendar, as "Europe/Paris".
         decimal: the decimal sign, "." or ",", where the numbers do not tell.
         unit: the unit of plain numbers, or the one in which to count dates in place of "h".
         start: the time at which every case starts; by default each starts with its first event.
@@ -64,12 +69,16 @@ def read_log(
         closing: marks that finish a case. By default the log's own silences show which cases may
             still be open.
         finished: take every case as finished.
-        attributes: columns to keep for each case, as of its first event.
+        attributes: columns to keep for each case, as of its first event. A dict gives each its
+            kind: "number", "category", or None to tell.
         bins: edges that turn a numeric mark column into marks.
         pool: marks seen fewer times than this, or named in this list, become one mark.
-        lifecycle: keep only events with this transition, such as "complete"; or "join" to make
-            the transition a part of the mark.
+        lifecycle: keep only events with this transition, or "all"; or "join" to make the
+            transition a part of the mark. By default an activity counts once, when it is complete.
+        duplicates: "keep" or "drop" for events of equal case, time and mark. By default the
+            copies that overlapping exports plainly made are dropped.
         sheet: the sheet of a workbook.
+        encoding: that of a text file, such as "cp1250", if it is not told rightly.
         drop_bad_rows: leave out and count rows without a case, a readable time or a mark.
 
     >>> import pandas as pd
@@ -83,12 +92,13 @@ def read_log(
         raise Error(f'decimal must be "." or ",", and not {quoted(str(decimal))}.')
     name = formats.name_of(source)
     with located(name):
-        table = formats.read_table(source, sheet)
+        table = formats.read_table(source, sheet, encoding)
         names = table.head.column_names
-        kept = {given: find(given, names, "an attribute") for given in names_in(attributes)}
+        kinds = kinds_given(attributes)
+        kept = {given: find(given, names, "an attribute") for given in kinds}
         roles: dict[str, Any] = {"case": case, "time": time, "mark": mark}
         roles = {role: table.roles.get(role) if v is None else v for role, v in roles.items()}
-        stops = [each for each in names if isinstance(until, str) and _names(until, each)]
+        stops = stop_columns(until, names)
         others = list(dict.fromkeys([*kept.values(), *stops]))
         columns = choose(table, aside=others, **roles)
     # Numbers that count from 0 are not dates, and nor are those said to be seconds. No count of
@@ -100,6 +110,7 @@ def read_log(
         columns,
         others=others,
         time_format=time_format,
+        timezone=timezone,
         epochs=epochs,
         serial_days=epochs and unit != "d",
         decimal=decimal,
@@ -107,33 +118,32 @@ def read_log(
         lifecycle=lifecycle,
         lenient=drop_bad_rows,
     )
-    log, order, first_rows, newest_first = _into_cases(rows, table.cases, unit, start, name)
+    with located(name):
+        rows = without_copies(rows, table, duplicates)
+        grouped = into_cases(rows, table.cases, unit, start)
     values = {}
     for given, column in kept.items():
         with located(name, table, column):
-            values[given] = read_attribute(given, rows.others[column], first_rows, decimal)
-    chosen = {"case": columns.case, "time": " + ".join(columns.time) or None, "mark": columns.mark}
-    notes = (*rows.notes, *["The rows ran newest first, and were reversed."] * newest_first)
-    spelling = rows.times.spelling if rows.times else None
-    times = list(columns.time) if len(columns.time) > 1 else chosen["time"]
-    # Which of day and month comes first is all that a smaller file may fail to show.
-    day_first = spelling if spelling and spelling.startswith(("%d", "%m")) else None
-    settled = chosen | {"time": times, "time_format": day_first}
-    settled = {key: value for key, value in settled.items() if value}
-    provenance = Provenance(name, chosen, spelling, notes, {}, settled, tuple(names))
-    log = replace(log, attributes=values, dropped=rows.dropped, provenance=provenance)
+            written, first = rows.others[column], grouped.first_rows
+            values[given] = read_attribute(given, written, first, decimal, kinds[given])
+    if values:
+        # A smaller file may not show that an attribute is a category.
+        options["attributes"] = {given: kind_of(column) for given, column in values.items()}
+    provenance = _provenance(name, table, columns, others, grouped)
+    log = replace(grouped.log, attributes=values, dropped=rows.dropped, provenance=provenance)
     with located(name):
         log = replace(log, closing=closing_marks(log, closing))
         if stops:
-            until = _latest_by_case(log, rows, stops[0])
-        elif leaving := _leaving(log, until):
+            until = latest_by_case(log, rows, stops[0])
+        elif leaving := leaving_marks(log, until):
             (log, until), options["until"] = without_marks(log, leaving), leaving
     log = log if pool is None else pool_marks(log, pool)
     log = replace(log, provenance=replace(provenance, options=_given(options)))
     try:
-        return settle(log, stream=columns.case is None, until=until, since=since, finished=finished)
+        return settle(log, stream=not columns.case, until=until, since=since, finished=finished)
     except StrayEvent as stray:
-        raise Error(f"{name}, {_place(table, rows, order, stray.event)}: {stray}") from None
+        row = int(grouped.source_rows(np.array([stray.event]))[0])
+        raise Error(f"{name}, {table.place(row)}: {stray}") from None
     except Error as fault:
         raise Error(f"{name}: {fault}") from None
 
@@ -146,83 +156,24 @@ def _given(options: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in options.items() if value is not defaults[key]}
 
 
-def _names(until: str, column: str) -> bool:
-    return not is_last(until) and until.strip().casefold() == column.casefold()
-
-
-def _leaving(log: Log, until: Any) -> list[str]:
-    """The marks that `until` names. A number is a time, even where it is a mark too."""
-    if isinstance(until, list | tuple):
-        return names_in(until)
-    named = isinstance(until, str) and until in log.marks and any(map(str.isalpha, until))
-    return [until] if named and not is_last(until) else []
-
-
-def _latest_by_case(log: Log, rows: Rows, column: str) -> pd.Series:
-    """The latest of the times that each case has in `column`."""
-    written = rows.others[column]
-    written = written if rows.source_rows is None else written.take(rows.source_rows)
-    known = flags(trimmed(written).is_valid())
-    if not known.any():
-        raise Error(f"until names the column {quoted(column)}, which is empty.")
-    moments = clock.moments(log, written.filter(known), f"until, in column {quoted(column)}")
-    latest = pd.Series(moments).groupby(rows.case[known]).max()
-    return pd.Series(clock.shown(log, latest.to_numpy()), rows.ids.take(latest.index).to_pylist())
-
-
-def _place(table: Table, rows: Rows, order: Any, event: int) -> str:
-    row = event if isinstance(order, slice) else order[event]
-    return table.place(int(row if rows.source_rows is None else rows.source_rows[row]))
-
-
-def _into_cases(
-    rows: Rows, listed: Sequence[str], unit: str | None, start: Any, name: str
-) -> tuple[Log, np.ndarray | slice, np.ndarray, bool]:
-    """The log, its events' order among `rows`, the source row of each case's first event, and
-    whether rows ran newest first.
-    """
-    ids = rows.ids
-    if start is not None and listed:
-        empty = sorted(set(listed).difference(ids.to_pylist()))
-        ids = pa.concat_arrays([ids, pa.array(empty, ids.type)])
-    if not len(ids):
-        raise Error(f"{name} has no events.")
-    by_id = sort_ids(ids)
-    position = np.empty(len(ids), dtype=np.int32)
-    position[by_id] = np.arange(len(ids))
-    case = position[rows.case]
-    times = rows.times
-    order, newest_first = sort_events(case, None if times is None else times.values)
-    lengths = np.diff(np.searchsorted(case[order], np.arange(len(ids) + 1, dtype=np.int32)))
-    starts = (np.cumsum(lengths) - lengths)[lengths > 0]
-    first = np.full(len(ids), -1)
-    first[lengths > 0] = starts if isinstance(order, slice) else order[starts]
-    fields: dict[str, Any] = {"ids": ids.take(by_id).to_numpy(zero_copy_only=False)}
-    elapsed = None
-    if times is not None:
-        values = times.values
-        unit = unit or times.unit or ("h" if times.dated else None)
-        scale = convert(1.0, times.unit, unit) if times.unit and unit else 1.0
-        if scale != 1.0:
-            values = values * scale
-        offset = times.utc_offset
-        if start is None:
-            origin, offset = values[first], None if offset is None else offset[first]
-        else:
-            begun = clock.read_moments(
-                [start], "start", times.dated, offset is not None, times.epoch, times.spelling
-            )
-            origin = np.repeat(begun.values, len(ids))
-            offset = None if begun.utc_offset is None else np.repeat(begun.utc_offset, len(ids))
-            if len(values) and values.min() < origin[0]:
-                early = quoted(fields["ids"][case[values.argmin()]])
-                raise Error(f"{name}: start is {start}, but case {early} has an event before that.")
-        elapsed = clock.since(values[order], np.repeat(origin, lengths), unit)
-        utc_offset = None if offset is None else offset.astype("m8[m]").astype("m8[s]")
-        fields |= {"unit": unit, "origin": origin, "utc_offset": utc_offset, "epoch": times.epoch}
-    log = Log.from_arrays(
-        lengths, rows.mark[order], rows.marks, elapsed, opens_with_event=start is None, **fields
+def _provenance(
+    source: str, table: Table, columns: Columns, others: list[str], grouped: Grouped
+) -> Provenance:
+    rows, names = grouped.rows, table.head.column_names
+    chosen = {role: " + ".join(each) or None for role, each in columns.roles.items()}
+    spelling = rows.times.spelling if rows.times else None
+    settled = {role: list(v) if len(v) > 1 else chosen[role] for role, v in columns.roles.items()}
+    # Which of day and month comes first is all that a smaller file may fail to show of its dates.
+    day_first = spelling if spelling and spelling.startswith(("%d", "%m")) else None
+    settled |= {"time_format": day_first, "lifecycle": rows.lifecycle}
+    used = (*columns.names, *others, rows.stage)
+    return Provenance(
+        source,
+        chosen,
+        spelling,
+        (*rows.notes, *["The rows ran newest first, and were reversed."] * grouped.newest_first),
+        settled={key: value for key, value in settled.items() if value},
+        available=tuple(names),
+        unused=tuple(name for name in names if name not in used),
+        encoding=table.encoding,
     )
-    if rows.source_rows is not None:
-        first[first >= 0] = rows.source_rows[first[first >= 0]]
-    return log, order, first, newest_first

@@ -1,5 +1,6 @@
 """A column of times, whatever its type: dates, numbers since 1970, durations or plain numbers."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import product
@@ -60,20 +61,34 @@ class Times:
     def missing(self) -> np.ndarray:
         return ~np.isfinite(self.values)
 
-    def take(self, rows: np.ndarray) -> "Times":
+    @property
+    def exact(self) -> np.ndarray:
+        """Numbers in the order of the times, which are equal only where the times are."""
+        values = self.values.view(np.int64) if self.dated else self.values
+        if self.remainder is None or not len(values):
+            return values
+        return (values - values[0]).astype(np.int64) * (1000 if self.dated else 1) + self.remainder
+
+    def take(self, rows: np.ndarray | slice) -> "Times":
         """The times of these rows."""
         offset, rest = (None if a is None else a[rows] for a in (self.utc_offset, self.remainder))
         return replace(self, values=self.values[rows], utc_offset=offset, remainder=rest)
 
-    def in_zone(self, zone: str) -> "Times":
-        """Dates with the offsets of `zone`. Those that had none are on its wall clocks."""
+    def in_zone(self, zone: str, repeats: "Repeats | None" = None) -> "Times":
+        """Dates with the offsets of `zone`. Those that had none are on its wall clocks.
+
+        `repeats` finds the rows that lie in the second pass of an hour that the zone repeats.
+        """
         if not self.dated:
             return self
         if self.utc_offset is not None:
             return replace(self, utc_offset=offsets_at(self.values, zone), zone=zone)
-        offset = offsets_of(self.values, zone)
+        offset = offsets_of(self.values, zone, repeats(self, zone) if repeats else None)
         instants = self.values - offset.astype("m8[m]")
         return replace(self, values=instants, utc_offset=offset, zone=zone)
+
+
+Repeats = Callable[[Times, str], np.ndarray]
 
 
 def read_times(
@@ -85,13 +100,14 @@ def read_times(
     epochs: bool = True,
     lenient: bool = False,
     timezone: str | None = None,
+    repeats: "Repeats | None" = None,
 ) -> Times:
     """Read a column under one spelling.
 
     `time_format` is "number", "epoch", "excel", a `strptime` format, or None to tell. Numbers
     that all fall between 1980 and 2100 as a count from 1970 are taken as such, if `epochs`. With
     `lenient`, an unreadable value or a placeholder is missing, and not an error. Dates without a
-    UTC offset are on the wall clocks of `timezone`, if it is given.
+    UTC offset are on the wall clocks of `timezone`, if it is given; see `Times.in_zone`.
 
     >>> read_times(pa.chunked_array([["13/04/2025 9:30 pm", "03/04/2025"]])).values.astype("M8[m]")
     array(['2025-04-13T21:30', '2025-04-03T00:00'], dtype='datetime64[m]')
@@ -122,7 +138,7 @@ def read_times(
             times = _numbers(text, time_format, decimal, epochs)
     if times.dated:
         times = _without_placeholders(times, column, lenient)
-    return times if timezone is None else times.in_zone(timezone)
+    return times if timezone is None else times.in_zone(timezone, repeats)
 
 
 def _without_placeholders(times: Times, column: pa.ChunkedArray, lenient: bool) -> Times:
@@ -133,7 +149,7 @@ def _without_placeholders(times: Times, column: pa.ChunkedArray, lenient: bool) 
         more = f" (as in {len(rows) - 1:,} more row{'s' * (len(rows) > 2)})" * (len(rows) > 1)
         raise BadValue(
             int(rows[0]),
-            f"{quoted(as_text(column.take(rows[:1]))[0].as_py())} stands for a missing date{more}. "
+            f"{column[int(rows[0])].as_py()} stands for a missing date{more}. "
             "Fill it in, or leave such rows out with drop_bad_rows=True (--drop-bad-rows).",
         )
     values = times.values.copy()

@@ -2,7 +2,8 @@
 
 import re
 import zoneinfo
-from datetime import datetime, timedelta, timezone, tzinfo
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -107,6 +108,41 @@ def offsets_of(local: np.ndarray, zone: str, repeat: np.ndarray | None = None) -
     skipped = instants.isna() & ~clocks.isna()
     offsets[skipped] = offsets_at(local[skipped] - np.timedelta64(1, "D"), zone)
     return offsets
+
+
+def zone_fitting(instants: np.ndarray, offsets: np.ndarray) -> str | None:
+    """The zone of times in UTC with these offsets: their one offset, or a zone with summer time.
+
+    None if no zone has them all.
+    """
+    if not len(offsets):
+        return None
+    low, high = offsets.argmin(), offsets.argmax()
+    if offsets[low] == offsets[high]:
+        return offset_name(int(offsets[low]))
+    rows = np.r_[low, high, np.linspace(0, len(offsets) - 1, 500).astype(int)]
+    seen = [
+        (instants[row].item().replace(tzinfo=UTC), timedelta(minutes=int(offsets[row])))
+        for row in rows
+    ]
+    for name in _regional_zones():
+        zone = zoneinfo.ZoneInfo(name)
+        if all(moment.astimezone(zone).utcoffset() == offset for moment, offset in seen):
+            return name
+    return None
+
+
+def offset_name(minutes: int) -> str:
+    """An offset as the name of a zone, such as "+01:00"."""
+    return f"{'-' if minutes < 0 else '+'}{abs(minutes) // 60:02}:{abs(minutes) % 60:02}"
+
+
+@cache
+def _regional_zones() -> list[str]:
+    """Zones with the same offsets in a log differ little after it, so the best known come first."""
+    known = ["Europe/Paris", "Europe/London", "Europe/Athens", "Australia/Sydney"]
+    known += ["America/New_York", "America/Chicago", "America/Denver", "America/Los_Angeles"]
+    return known + sorted(name for name in zoneinfo.available_timezones() if "/" in name)
 
 
 def _minutes(spans: np.ndarray) -> np.ndarray:

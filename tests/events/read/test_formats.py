@@ -144,6 +144,14 @@ def test_the_encodings_in_which_spreadsheets_save(write, encoding, marks):
     assert set(marks) < set(read_log(write(content.encode(encoding))).marks)
 
 
+def test_an_encoding_by_name(write):
+    path = write(text().replace("close", "uždaryta").encode("cp775"))
+    assert "uždaryta" in read_log(path, encoding="cp775").marks
+    for encoding, message in (("utf-8", "not text in utf-8"), ("baltic", "not an encoding")):
+        with pytest.raises(Error, match=message):
+            read_log(path, encoding=encoding)
+
+
 def zipped(path, **members):
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, content in members.items():
@@ -347,8 +355,8 @@ def test_lists_and_frames():
         ("logs/sepsis.xes.gz", {}, (1050, 15214, 16)),
         ("logs/helpdesk.xes.gz", {}, (4580, 21348, 14)),
         ("logs/helpdesk_short.csv", {}, (3804, 13710, 9)),
-        ("logs/loans.xes.gz", {}, (13087, 262200, 24)),
-        ("logs/cdnow.txt.gz", {"mark": False}, (23570, 69659, 1)),
+        ("logs/loans.xes.gz", {}, (13087, 164506, 23)),
+        ("logs/cdnow.txt.gz", {}, (23570, 69659, 1)),
         ("logs/swiss_earthquakes.csv.gz", {}, (1, 22526, 1)),
         ("logs/swiss_earthquakes.csv.gz", {"mark": "magnitude", "bins": [2, 3]}, (1, 22526, 3)),
         ("benchmarks/taxi.csv.gz", {}, (2000, 74078, 10)),

@@ -26,7 +26,7 @@ XES = """<?xml version="1.0" encoding="UTF-8"?>
 
 def test_xes_with_attributes_and_lifecycles(write):
     path = write(XES, "log.xes")
-    log = read_log(path, attributes="Age")
+    log = read_log(path, attributes="Age", lifecycle="all")
     assert (list(log.ids), log.marks, list(log.time)) == (["007"], ("a & b",), [0, 1])
     assert list(log.attributes["Age"]) == [40]
     assert read_log(path, lifecycle="join").marks == ("a & b+complete", "a & b+start")
@@ -34,7 +34,7 @@ def test_xes_with_attributes_and_lifecycles(write):
         pd.Timestamp("2024-03-01T10:00Z")
     ]
     with pytest.raises(Error, match='Did you mean "complete"'):
-        read_log(path, lifecycle="completed")
+        read_log(path, lifecycle="complet")
 
 
 def test_xes_that_is_cut_short_or_declares_entities_is_refused(write):

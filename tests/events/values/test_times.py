@@ -94,7 +94,7 @@ def test_times_with_and_without_an_offset_do_not_mix():
         with pytest.raises(Error, match="with and without a UTC offset"):
             one_case(times)
     with pytest.raises(Error, match=r"now .* has no UTC offset"):
-        one_case(["2025-01-01T10:00Z"]).elapsed("2025-01-02")
+        one_case(["2025-01-01T10:00Z", "2025-01-01T19:00+05:00"]).elapsed("2025-01-02")
     with pytest.raises(Error, match=r"now .* has a UTC offset"):
         one_case(["2025-01-01T10:00"]).elapsed("2025-01-02T00:00Z")
 
@@ -191,7 +191,7 @@ def test_three_hours(times):
 def test_an_offset_in_the_middle_of_a_format():
     times = ["01:00 +0100 30-03-2025", "05:00 +0200 30-03-2025"]
     log = one_case(times, time_format="%H:%M %z %d-%m-%Y")
-    assert (list(log.time), log.local_origin[0]) == ([0, 3], np.datetime64("2025-03-30T01:00"))
+    assert (list(log.time), list(log.to_frame().time.dt.hour)) == ([0, 3], [1, 5])
 
 
 @pytest.mark.parametrize("word", ["now", "today"])
@@ -222,3 +222,50 @@ def test_a_placeholder_is_a_missing_date(times):
 def test_a_log_may_begin_on_the_day_of_a_placeholder():
     assert list(one_case(["1970-01-01", "1970-01-05"]).time) == [0, 96]
     assert list(one_case([0, 1000, 1200]).time) == [0, 1000, 1200]
+
+
+def test_local_times_in_a_zone():
+    log = one_case(
+        ["2025-03-30 01:00", "2025-03-30 04:00"], timezone="CET", until="2025-03-30 06:00"
+    )
+    assert (list(log.time), log.watch.end[0]) == ([0, 2], 4)
+    assert list(log.to_frame().time.dt.hour) == [1, 4]
+    log = one_case(["2025-01-01 10:00 IST"], timezone="Asia/Kolkata")
+    assert log.elapsed("2025-01-01T05:30Z")[0] == 1
+    with pytest.raises(Error, match="IST is not the name of one time zone"):
+        one_case(["2025-01-01 10:00 IST"])
+    with pytest.raises(Error, match='Did you mean "Europe/Paris"'):
+        one_case(["2025-01-01"], timezone="Europe/Pari")
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_the_hour_that_comes_twice_is_told_by_the_order_of_the_rows(step):
+    clocks = ["01:00", "02:30", "02:00", "02:45", "03:00"][::step]
+    log = one_case([f"2025-10-26 {clock}" for clock in clocks], timezone="Europe/Paris")
+    assert list(log.time) == [0, 1.5, 2, 2.75, 3]
+
+
+def test_a_moment_without_an_offset_is_in_the_zone_that_the_offsets_show():
+    log = one_case(["2025-03-29T12:00+01:00", "2025-03-30T12:00+02:00"])
+    assert log.elapsed("2025-03-31 12:00")[0] == 47
+    assert len(log.split_at("2025-03-30 11:30")[0].mark) == 1
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        [1700000000_000000900, 1700000000_000000100, 1700000001_000000000],
+        ["2025-01-01T10:00:00.0000009", "2025-01-01T10:00:00.0000001", "2025-01-01T10:00:01"],
+        ["13/01/2025 10:00:00.0000009", "13/01/2025 10:00:00.0000001", "13/01/2025 10:00:01"],
+        pd.Timestamp("2025-01-01") + pd.to_timedelta([900, 100, 10**9]),
+    ],
+)
+def test_nanoseconds_order_events(times):
+    events = pd.DataFrame({"time": times}).iloc[[0, 1, 0, 2]].assign(mark=list("bacd"))
+    assert "".join(read_log(events).to_frame()["mark"]) == "abcd"
+
+
+def test_months_as_numbers_are_not_guessed():
+    with pytest.raises(Error, match='"number" or "%Y%m"'):
+        one_case([202412, 202501])
+    assert one_case([202412, 202501], time_format="%Y%m").time[1] == 31 * 24

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pptpp.errors import Error
-from pptpp.events.read.columns import rank
+from pptpp.events.read.names import rank
 
 SEARCHED_ROWS = 50
 
