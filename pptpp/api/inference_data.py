@@ -29,4 +29,7 @@ def inference_data(
     from_dict: Any = arviz.from_dict  # its signature differs between the versions
     if arviz.__version__.startswith("0."):
         return from_dict(**groups, **labels)
-    return from_dict(groups, **labels)
+    # This version's `loo_pit` looks for the likelihood under the name of what was observed, and
+    # its `loo` takes only one.
+    (likelihood,) = groups["log_likelihood"].values()
+    return from_dict(groups | {"log_likelihood": {next(iter(observed)): likelihood}}, **labels)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import stats
 
 from pptpp.api.inference_data import inference_data
 
@@ -17,7 +18,7 @@ def test_summary_loo_and_predictive_plot():
     seen = random.normal(size=12)
     # The exact posterior of a normal's mean under a flat prior.
     mean = random.normal(seen.mean(), 12**-0.5, size=(2000, 1))
-    replicas = {"last": random.normal(mean[:100], 1, (100, 12)), "counts": np.ones((100, 12, 2))}
+    replicas = {"last": random.normal(mean, 1, (2000, 12)), "counts": np.ones((2000, 12, 2))}
     drawn = {
         "posterior": {"part.mean": mean},
         "log_likelihood": {"likelihood": -((seen - mean) ** 2 + np.log(2 * np.pi)) / 2},
@@ -33,4 +34,12 @@ def test_summary_loo_and_predictive_plot():
     truth = -(misses**2 / variance + np.log(2 * np.pi * variance)).sum() / 2
     loo, old = arviz.loo(data), arviz.__version__.startswith("0.")
     assert (loo.elpd_loo if old else loo.elpd) == pytest.approx(truth, abs=0.15)
-    assert (arviz.plot_ppc if old else arviz.plot_ppc_dist)(data, var_names=["last"]) is not None
+    pit = arviz.loo_pit(data, y="last") if old else arviz.loo_pit(data, var_names="last")["last"]
+    # Each is the mean of 2,000 weighted indicators, worth over 1,000 plain ones.
+    np.testing.assert_allclose(
+        pit, stats.norm.cdf(misses / variance**0.5), atol=4 * 0.5 / 1000**0.5
+    )
+    few = {"num_pp_samples" if old else "num_samples": 5}
+    assert (arviz.plot_ppc if old else arviz.plot_ppc_dist)(
+        data, var_names=["last"], **few
+    ) is not None
