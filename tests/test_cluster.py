@@ -30,6 +30,12 @@ def cluster():
         yield started
 
 
+@pytest.fixture
+def large(monkeypatch):
+    """Makes a few hundred rows too many for one process to read."""
+    monkeypatch.setattr("pptpp.cluster.partitions.ROWS_A_READ", 150)
+
+
 def tickets(cases):
     """An export in order of time, on a clock of whole hours so that events tie."""
     frame = pptpp.simulate(DESK, cases, seed=0).to_frame()
@@ -72,7 +78,9 @@ VARIATIONS = {
 
 
 @pytest.mark.parametrize("variation", VARIATIONS)
-def test_cases_spread_over_files_get_the_answers_of_one_process(cluster, tmp_path, variation):
+def test_cases_spread_over_files_get_the_answers_of_one_process(
+    cluster, large, tmp_path, variation
+):
     folder = partitioned(VARIATIONS[variation](tickets(120)), tmp_path / "log")
     cluster.ask(DESK, QUERY, folder, output=tmp_path / "answers", **QUICK)
     assert len(list((tmp_path / "answers").iterdir())) > 1
@@ -83,22 +91,45 @@ def test_many_shards_and_any_other_source_give_the_same_table(cluster, tmp_path,
     frame, queries = tickets(30), {"next": "X[1]", "soon": QUERY}
     expected = pptpp.ask(DESK, queries, frame, now="2025-03-12", **QUICK)
     assert_same(cluster.ask(DESK, queries, frame, now="2025-03-12", **QUICK), expected)
-    for module in ("sharding", "partitions"):
-        monkeypatch.setattr(f"pptpp.cluster.{module}.EVENTS_A_SHARD", 5)
+    monkeypatch.setattr("pptpp.cluster.sharding.EVENTS_A_SHARD", 5)
+    monkeypatch.setattr("pptpp.cluster.partitions.ROWS_A_READ", 30)
     found = cluster.ask(DESK, queries, partitioned(frame, tmp_path), now="2025-03-12", **QUICK)
     assert found["case"].tolist() == expected["case"].tolist()
     assert_same(found, expected)
 
 
-def test_marks_are_pooled_by_their_count_in_the_whole_log(cluster, tmp_path):
-    frame = tickets(40)
+@pytest.mark.parametrize("rows", [150, 10**7])
+def test_what_was_watched_is_that_of_the_whole_log(cluster, tmp_path, monkeypatch, rows):
+    monkeypatch.setattr("pptpp.cluster.partitions.ROWS_A_READ", rows)
+    frame = tickets(200).assign(ref=lambda rows: rows["case"], case="all")
+    model = pptpp.fit(pptpp.read_log(frame, case="ref"), "semi-markov", epochs=2)
+    folder = partitioned(frame, tmp_path / "log")
+    expected = pptpp.ask(model, QUERY, folder, **QUICK)
+    cluster.ask(model, QUERY, folder, only_open=True, output=tmp_path / "open", **QUICK)
+    assert set(expected["status"]) == {"open", "lapsed"}
+    assert_same(pd.read_parquet(tmp_path / "open"), expected[expected["status"] == "open"])
+    with pytest.raises(pptpp.Error, match="use a newer export"):
+        cluster.ask(model, QUERY, folder, now="2025-04-01", **QUICK)
+
+
+def test_shards_without_an_open_case_leave_the_others_whole(cluster, tmp_path):
+    frame = pptpp.simulate(DESK, 20, seed=0).to_frame().iloc[:-1]
+    options = {"only_open": True, "reading": {"closing": "close"}, **QUICK}
+    cluster.ask(DESK, QUERY, frame, output=tmp_path / "open", **options)
+    table = cluster.ask(DESK, QUERY, frame, **options)
+    assert table["case"].tolist() == ["19"]
+    assert_same(pd.read_parquet(tmp_path / "open"), table)
+
+
+def test_marks_are_pooled_by_their_count_in_the_whole_log(cluster, large, tmp_path):
+    frame = tickets(60)
     folder, reading = partitioned(frame, tmp_path), {"pool": frame["mark"].value_counts().min()}
     assert isinstance(reading["pool"], np.integer)
     found = cluster.ask(DESK, QUERY, folder, reading=reading, **QUICK)
     assert_same(found, pptpp.ask(DESK, QUERY, folder, **QUICK))
 
 
-def test_a_backtest_is_that_of_one_process(cluster, tmp_path):
+def test_a_backtest_is_that_of_one_process(cluster, large, tmp_path):
     folder, reading = partitioned(tickets(300), tmp_path), {"closing": "close"}
     expected = pptpp.backtest(DESK, pptpp.read_log(folder, **reading), QUERY, cuts=300, **QUICK)
     found = cluster.backtest(DESK, folder, QUERY, reading=reading, cuts=300, **QUICK)
@@ -106,7 +137,7 @@ def test_a_backtest_is_that_of_one_process(cluster, tmp_path):
     pd.testing.assert_frame_equal(found.scores, expected.scores, atol=1e-5)
 
 
-def test_a_bad_row_is_named_and_nothing_is_written(cluster, tmp_path):
+def test_a_bad_row_is_named_and_nothing_is_written(cluster, large, tmp_path):
     frame = tickets(60)
     frame.loc[[0, 150], "mark"] = None
     folder = partitioned(frame.drop(index=0), tmp_path / "log")

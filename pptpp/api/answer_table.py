@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from pptpp.api.observe import Record
-from pptpp.api.situations import Situation
+from pptpp.api.situations import Situation, looks_over
 from pptpp.errors import Error
 from pptpp.estimates import Answer, Distribution
 from pptpp.query import Compiled
@@ -65,7 +65,7 @@ def table(
     spread = any(query.kind == "distribution" for query in queries)
     leading = ["name"] * (names is not None) + ["query"] + ["statistic", "at"] * spread
     frame = pd.DataFrame(records, columns=leading + _NUMBERS + _REST)
-    frame = frame.astype(dict.fromkeys(_NUMBERS, float))
+    frame = frame.astype(dict.fromkeys(_NUMBERS, float) | {"calls": int})
     if situation.single:
         return frame
     case, index = np.array(keys, dtype=np.int64).reshape(-1, 2).T
@@ -124,7 +124,8 @@ def _row(answer: Answer) -> dict[str, Any]:
 def _standing(situation: Situation, unit: str | None) -> pd.DataFrame:
     """Each case's status, age and last mark at its `now`."""
     log, started = situation.log, situation.elapsed >= 0
-    status = np.select([situation.elapsed < 0, log.finished], ["not started", "finished"], "open")
+    stages = [situation.elapsed < 0, log.finished, looks_over(situation.model, log)]
+    status = np.select(stages, ["not started", "finished", "lapsed"], "open")
     last = np.full(len(log), None)
     ends = log.offsets[1:][log.lengths > 0]
     last[log.lengths > 0] = np.array(log.marks, dtype=object)[log.mark[ends - 1]]

@@ -76,11 +76,14 @@ def still_open(model: Model, log: Log, now: Any = None) -> np.ndarray:
     """Which cases had begun by `now`, and may still have been running then."""
     log = as_seen(model, log)
     elapsed = log.elapsed(now)
-    past = _past(log, elapsed)
-    over = past.finished | with_lapses(past, model.conventions.lapses, model.unit).finished
-    if not model.conventions.lapses and log.watch.lapses:
-        over |= with_lapses(past, log.watch.lapses, log.unit).finished
-    return ~over & ~(elapsed < 0)
+    return ~looks_over(model, _past(log, elapsed)) & ~(elapsed < 0)
+
+
+def looks_over(model: Model, past: Log) -> np.ndarray:
+    """Which cases have finished, or been silent for so long that their like seldom go on."""
+    lapses = model.conventions.lapses or past.watch.lapses or {}
+    unit = model.unit if model.conventions.lapses else past.unit
+    return past.finished | with_lapses(past, lapses, unit).finished
 
 
 def situate(
@@ -141,6 +144,7 @@ def _situate_log(
 def _past(log: Log, elapsed: np.ndarray) -> Log:
     """That a case looks over is left to the model to weigh, unless its user said that it is."""
     past = log.cut(elapsed)
+    past = replace(past, watch=replace(past.watch, lapses=log.watch.lapses))
     if log.provenance and "finished" in log.provenance.options:
         return replace(past, finished=past.finished | (elapsed >= log.watch.end))
     return past

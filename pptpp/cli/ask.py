@@ -18,6 +18,7 @@ from pptpp.cli.query_options import (
     query_options,
 )
 from pptpp.errors import Error
+from pptpp.units import SECONDS
 
 HINT = 'The form is pptpp ask MODEL "QUERY" --log LOG; see pptpp ask --help.'
 
@@ -36,6 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--atol", type=float, metavar="X", help="stop at this absolute precision")
     output = parser.add_argument_group("output")
     output.add_argument("--json", action="store_true", help="print JSON")
+    output.add_argument("--answer-unit", choices=list(SECONDS), help="default: that of --unit")
     output.add_argument(
         "-o",
         "--output",
@@ -90,7 +92,7 @@ def run(args: argparse.Namespace) -> None:
     term = drawn if args.plot and not args.picture and _is_term(drawn) else None
     model = load_model(args)
     options = query_options(args) | {"rtol": args.rtol, "atol": args.atol, "now": args.now}
-    unit = options["unit"] = args.log_unit
+    unit = options["unit"] = _answer_unit(args, model)
     options["attributes"] = attributes_from(args)
     history: Any = None if args.text is None else model.split(args.text)
     if cluster := cluster_from(args):
@@ -130,6 +132,18 @@ def run(args: argparse.Namespace) -> None:
         save_plot(args.plot, lambda: plots.distribution(result, unit=unit))
     else:
         save_plot(args.plot, lambda: plots.answers(result, lowest=args.sort == "low", unit=unit))
+
+
+def _answer_unit(args: argparse.Namespace, model: Any) -> str | None:
+    """--unit also says how the log's numbers are read, which one who wants days may not intend."""
+    unit, known = args.log_unit, model.conventions.reading.get("unit")
+    numbers = args.log is not None and not model.conventions.dated
+    if numbers and unit and known and unit != known and not args.answer_unit:
+        raise Error(
+            f"The model reads a log's numbers in {known}. For answers in {unit}, give "
+            f"--answer-unit {unit} in place of --unit. If this log counts in {unit}, give both."
+        )
+    return args.answer_unit or unit
 
 
 def _queries(args: argparse.Namespace) -> list[Any]:

@@ -81,6 +81,8 @@ class Cluster:
     ) -> pd.DataFrame | None:
         """`pptpp.ask` for every case of `log`, which is read with the keywords in `reading`.
 
+        `only_open` leaves out the cases that have finished or not started.
+
         Returns the table. With `output`, the workers write it as Parquet files to that folder,
         which must be new or empty. With `force` it need not be, and earlier answers are replaced.
         """
@@ -91,10 +93,13 @@ class Cluster:
         named, options["seed"] = named_queries(query), check_seed(seed)
         answer = partial(_answer, model, query if named is None else named, now, options, only_open)
         if output is None:
-            frame = pd.concat(self._map(sharded, answer), ignore_index=True)
+            frames = self._map(sharded, answer)
+            frame = pd.concat([each for each in frames if len(each)] or frames, ignore_index=True)
             return frame.take(sort_ids(to_arrow(frame["case"]))).reset_index(drop=True)
         with folders.filling(output) as draft:
-            parts = self._map(sharded, lambda log: folders.write_part(answer(log), draft))
+            parts = self._map(
+                sharded, lambda log: folders.write_part(answer(log), draft, log.ids[0])
+            )
             folders.settle(draft, parts)
         return None
 

@@ -1,14 +1,16 @@
-"""Partitioned Parquet, read by the workers just as one process would read it.
+"""Parquet that is too large for one process, read by the workers as one process would read it.
 
-A case may be spread over files, so rows are first shuffled by case. What `read_log` settles for a
-whole column, such as the order of day and month, it settles alike in every shard because each is
-read together with the same few witness rows of the whole log.
+A case may be spread over files, so rows are first shuffled by case, into shards that are each a
+random sample of millions of events. What `read_log` settles for a whole column, such as the order
+of day and month, it settles alike in every shard because each is read together with the same few
+witness rows of the whole log. Its latest rows are among them, so every watch has the same end.
 """
 
+import math
 import os
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 from numbers import Integral
 from pathlib import Path
@@ -22,7 +24,7 @@ from dask import delayed
 
 from pptpp.cluster.witnesses import witnesses
 from pptpp.errors import Error
-from pptpp.events import Log, read_log
+from pptpp.events import Log
 from pptpp.events.read.columns import Columns, choose
 from pptpp.events.read.formats.arrow import restored
 from pptpp.events.read.formats.parquet import dataset_at, parquet_faults
@@ -33,9 +35,17 @@ from pptpp.events.read.rows import located
 from pptpp.events.values.parts import joined_times
 from pptpp.events.values.table import HEAD_ROWS, Table, distinct, encode, names_in, trimmed
 from pptpp.events.values.times import read_times
+from pptpp.learning.reading import as_log
+from pptpp.protocol import Model
 
+# Rows, and a number for the time of each.
+Timed = tuple[pa.Table, np.ndarray]
 Gather = Callable[[list[Any]], list[Any]]
-EVENTS_A_SHARD = 500_000
+# One process reads this many rows in seconds, and in about 1 GB.
+ROWS_A_READ = 10_000_000
+# Enough to show the log's pace at its end, and so whether its latest time is a stray.
+_LATEST = 200
+_ROLES = ("case", "time", "mark")
 # Column names of a log are trimmed, so these cannot clash with one.
 _ROW, _SHARD = " row", " shard"
 
@@ -49,6 +59,7 @@ class Layout:
     stored: dict[str, str]
     columns: Columns
     reading: dict[str, Any]
+    read: Callable[..., Log]  # `as_log`, given all but the source
 
     def load(self, groups: list[Any], first: int, count: int) -> pa.Table:
         """Consecutive row groups, with each row's number in the dataset and its shard."""
@@ -68,7 +79,7 @@ class Layout:
             rows = witnesses(table.drop_columns([_ROW, _SHARD, *self.columns.case]))
         return table.take(rows)
 
-    def timed(self, own: pa.Table, telling: pa.Table) -> tuple[pa.Table, np.ndarray]:
+    def timed(self, own: pa.Table, telling: pa.Table) -> Timed:
         """A shard and the witnesses in the dataset's order, with a number for each row's time."""
         table = pa.concat_tables([own, telling])
         table = table.take(np.unique(table[_ROW].to_numpy(), return_index=True)[1])
@@ -83,7 +94,7 @@ class Layout:
             return table, np.zeros(len(table))
         return table, values.view(np.int64) if values.dtype.kind == "M" else values
 
-    def rises(self, timed: tuple[pa.Table, np.ndarray], shard: int) -> int:
+    def rises(self, timed: Timed, shard: int) -> int:
         """How much oftener time rises than falls from row to row within this shard's cases."""
         table, time = timed
         case = encode(table[self.columns.case[0]])[0]
@@ -91,9 +102,9 @@ class Layout:
         rises, falls = steps_within(case[own], time[own])
         return rises - falls
 
-    def log(self, timed: tuple[pa.Table, np.ndarray], shard: int, count: int, step: int) -> Log:
+    def log(self, timed: Timed, latest: Timed, shard: int, count: int, step: int) -> Log:
         """One shard's cases. Equal times keep the dataset's order, reversed if `step` is -1."""
-        table, time = timed
+        table, time = _merged(timed, latest)
         log = self.whole(table.take(np.lexsort((step * table[_ROW].to_numpy(), time))))
         return log.take(_shard_of(log.ids, count) == shard)
 
@@ -107,7 +118,7 @@ class Layout:
             "mark": columns.mark or False,
         }
         try:
-            log = read_log(frame.set_axis(table[_ROW].to_numpy()), **self.reading | roles)
+            log = self.read(frame.set_axis(table[_ROW].to_numpy()), **roles)
         except Error as fault:
             raise Error(str(fault).replace("The DataFrame", self.name, 1)) from None
         assert log.provenance is not None
@@ -123,53 +134,73 @@ class Partitions:
     rows: int
 
     @staticmethod
-    def of(path: str | os.PathLike[str], reading: Mapping[str, Any]) -> "Partitions | None":
-        """None for a log that only one process can read: one stream, a case in several columns, or
-        marks pooled by count.
+    def of(
+        path: str | os.PathLike[str], model: Model, given: Mapping[str, Any]
+    ) -> "Partitions | None":
+        """None for a log that one process should read: a small one, one stream, a case in several
+        columns, or marks pooled by count. `given` are options of `read_log`, beside the model's.
         """
         with located(os.fspath(path)):
             with parquet_faults():
                 dataset = dataset_at(Path(path).expanduser())
                 groups = [g for file in dataset.get_fragments() for g in file.split_by_row_group()]
                 head = dataset.head(100 * HEAD_ROWS)
-            if not head.num_rows:
+            firsts = np.cumsum([0, *(group.row_groups[0].num_rows for group in groups)])
+            if firsts[-1] <= ROWS_A_READ:
                 return None
             table = Table.of(head, lambda row: f"row {row + 1}")
             stored = dict(zip(distinct(head.column_names), head.column_names, strict=True))
+            settled = model.conventions.export.settled
+            if not {name for role in _ROLES for name in names_in(settled.get(role))} <= {*stored}:
+                settled = {}
+            reading = {**settled, **model.conventions.reading, **given}
             asked = names_in(reading.get("attributes"))
             others = [find(name, list(stored), "an attribute") for name in asked]
-            roles = {role: reading.get(role) for role in ("case", "time", "mark")}
+            stop = reading["until"].casefold() if isinstance(reading.get("until"), str) else None
+            others += [name for name in stored if name.casefold() == stop]
+            roles = {role: reading.get(role) for role in _ROLES}
             columns = choose(table, aside=others, **roles)
         if len(columns.case) != 1 or isinstance(reading.get("pool"), Integral):
             return None
         others += names_in(stage_column(table.head, [n for n in stored if n not in columns.names]))
         needed = {name: stored[name] for name in (*columns.names, *others)}
-        firsts = np.cumsum([0, *(group.row_groups[0].num_rows for group in groups)])
-        starts = np.unique(firsts[:-1] // EVENTS_A_SHARD, return_index=True)[1]
+        starts = np.unique(firsts[:-1] // math.ceil(ROWS_A_READ / 10), return_index=True)[1]
         pieces = [(groups[a:b], int(firsts[a])) for a, b in pairwise([*starts, len(groups)])]
-        layout = Layout(os.fspath(path), dataset.schema, needed, columns, dict(reading))
+        read = partial(as_log, model, **given)
+        layout = Layout(os.fspath(path), dataset.schema, needed, columns, reading, read)
         return Partitions(layout, pieces, int(firsts[-1]))
 
-    def read(self, client: Any, gather: Gather, count: int) -> list[Any]:
-        """Futures of the logs of those of `count` shards that have a case."""
-        layout = self.layout
+    def read(self, client: Any, gather: Gather) -> tuple[list[Any], int]:
+        """Futures of the shards' logs, and the number of bad rows that were left out."""
+        layout, count = self.layout, math.ceil(self.rows / ROWS_A_READ)
         tables = client.compute([delayed(layout.load)(*piece, count) for piece in self.pieces])
         telling = layout.telling(*gather([delayed(layout.telling)(table) for table in tables]))
         shards = _shuffle(tables, telling.schema, count)
         timed = client.compute([delayed(layout.timed)(own, telling) for own in shards])
         rises = gather([delayed(layout.rises)(each, at) for at, each in enumerate(timed)])
         step = -1 if sum(rises) < 0 else 1
-        logs = [delayed(layout.log)(each, at, count, step) for at, each in enumerate(timed)]
+        latest = _latest(_merged(*gather([delayed(_latest)(each) for each in timed])))
+        logs = [delayed(layout.log)(each, latest, at, count, step) for at, each in enumerate(timed)]
         logs = client.compute(logs)
-        sizes, drops = zip(*gather([delayed(_sizes)(log) for log in logs]), strict=True)
-        if any(drops):
-            dropped = sum(drops) - (count - 1) * layout.whole(telling).dropped
-            warnings.warn(f"{layout.name}: bad rows left out: {dropped:,}.", stacklevel=2)
-        return [log for log, size in zip(logs, sizes, strict=True) if size]
+        dropped = sum(gather([delayed(getattr)(log, "dropped") for log in logs]))
+        if dropped:
+            # Every shard has counted the bad ones among the rows that all share.
+            shared = _merged(layout.timed(telling, telling), latest)[0]
+            dropped -= (count - 1) * layout.whole(shared).dropped
+        return logs, dropped
 
 
-def _sizes(log: Log) -> tuple[int, int]:
-    return len(log), log.dropped
+def _latest(timed: Timed) -> Timed:
+    table, time = timed
+    rows = np.argsort(np.where(np.isnan(time), -np.inf, time))[-_LATEST:]
+    return table.take(rows), time[rows]
+
+
+def _merged(*parts: Timed) -> Timed:
+    """Each row of `parts` once, in the dataset's order."""
+    table = pa.concat_tables(table for table, _ in parts)
+    rows = np.unique(table[_ROW].to_numpy(), return_index=True)[1]
+    return table.take(rows), np.concatenate([time for _, time in parts])[rows]
 
 
 def _shard_of(ids: np.ndarray, count: int) -> np.ndarray:

@@ -23,9 +23,10 @@ _TEXT = [
 
 
 class Part(NamedTuple):
-    """A file's name, and its first error if none of its cases was answered."""
+    """A file's name, whether any of its cases was answered, and its first error."""
 
     name: str
+    answered: bool
     failure: str | None
 
 
@@ -63,21 +64,22 @@ def filling(path: FilePath) -> Iterator[Path]:
         ) from None
 
 
-def write_part(frame: pd.DataFrame, folder: Path) -> Part:
-    """Write one shard's answers. A shard that is answered twice writes the same file twice."""
+def write_part(frame: pd.DataFrame, folder: Path, shard: str) -> Part:
+    """Write the answers of the `shard` so named. If it is answered twice, the file is the same."""
     if not folder.is_dir():
         raise Error(f"A worker cannot see {folder.parent}. Write to a folder that all share.")
-    name = f"part-{hashlib.sha256(frame['case'].iloc[0].encode()).hexdigest()[:_DIGITS]}.parquet"
+    name = f"part-{hashlib.sha256(shard.encode()).hexdigest()[:_DIGITS]}.parquet"
     # All files must agree on the types, also where a column is empty.
     text = frame.columns.intersection(_TEXT)
     write_table(frame.astype(dict.fromkeys(text, "string")), folder / name)
-    return Part(name, frame["error"].iloc[0] if frame["error"].notna().all() else None)
+    return Part(name, frame["error"].isna().any(), next(iter(frame["error"].dropna()), None))
 
 
 def settle(folder: Path, parts: Sequence[Part]) -> None:
     """Check that the work came to something, and clear what a lost worker left half written."""
-    if all(part.failure for part in parts):
-        raise Error(f"No case could be answered. The first: {parts[0].failure}")
+    failures = [part.failure for part in parts if part.failure]
+    if failures and not any(part.answered for part in parts):
+        raise Error(f"No case could be answered. The first: {failures[0]}")
     names = {part.name for part in parts}
     for file in folder.iterdir():
         if file.name not in names:

@@ -88,6 +88,15 @@ def test_the_list_has_running_cases_with_their_age_and_last_mark(run):
         assert 24 * days[name] == pytest.approx(hours[name])
 
 
+def test_a_unit_for_the_answers_never_silently_changes_how_numbers_are_read(run, tmp_path):
+    (tmp_path / "hours.csv").write_text("case,time,mark\n1,0,a\n1,12,a\n1,48,a\n")
+    run("fit", "hours.csv", "--unit", "h", "--model", "poisson", "--until", "last", "-o", "model")
+    asked = ("ask", "model", "median(T(a))", "--log", "hours.csv", "--budget", "100", "--json")
+    assert "--answer-unit d" in run(*asked, "--unit", "d", status=2)
+    assert json.loads(run(*asked, "--answer-unit", "d"))[0]["age"] == 2
+    assert json.loads(run(*asked, "--answer-unit", "d", "--unit", "d"))[0]["age"] == 48
+
+
 def test_progress_is_shown_without_a_terminal(run, monkeypatch, capsys):
     monkeypatch.delenv("TQDM_DISABLE", raising=False)
     monkeypatch.setattr("pptpp.display.progress._QUIET", 0)
