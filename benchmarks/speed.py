@@ -48,7 +48,7 @@ def forward(model, calls, steps=8):
     with running(model, 0):
         state = model.start(model.blank_cases(rows))
         for step in range(steps):
-            state = model.update(state, Event(gap, mark, gap.double() * (step + 1)))
+            state = model.update(state, Event(gap=gap, mark=mark, time=gap.double() * (step + 1)))
             fixed(state)
 
 

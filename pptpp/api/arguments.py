@@ -6,17 +6,17 @@ from numbers import Integral, Real
 from typing import Any
 
 from pptpp.errors import Error
-from pptpp.protocol import Model, Sites, probe
+from pptpp.protocol import Model, Sites, outer_handlers, probe
 
 
-def sites_of(model: Model) -> Sites:
-    """`probe`, for a user's argument."""
+def sites_of(model: Model, *, may_fix: bool = False) -> Sites:
+    """`probe`, for a user's model. If `may_fix`, the caller's Pyro handlers may fix its sites."""
     if not isinstance(model, Model):
         raise Error(
             f"A model is needed here, not a {type(model).__name__}. Get one from pptpp.fit or "
             "pptpp.load, or make an instance of your own subclass of pptpp.Model."
         )
-    return probe(model)
+    return probe(model, outer_handlers(may_fix=may_fix))
 
 
 def check_seed(seed: int | None) -> int:

@@ -13,7 +13,7 @@ from pptpp.api.situations import Situation, situate
 from pptpp.display.progress import share_bar
 from pptpp.engines import Engine
 from pptpp.engines.answering import Answerer, Reply, sharing
-from pptpp.engines.budget.rounds import Effort
+from pptpp.engines.rounds import Effort
 from pptpp.errors import Error
 from pptpp.protocol import Model
 from pptpp.query import Compiled, compile_query, named_queries
@@ -65,7 +65,7 @@ def ask(
     >>> round(ask(pptpp.fit(log, "poisson"), "T(a) <= 4t").value, 2)
     0.63
     """
-    sites = sites_of(model)
+    sites = sites_of(model, may_fix=True)
     named = named_queries(query)
     queries = [
         compile_query(

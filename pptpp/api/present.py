@@ -6,9 +6,9 @@ import numpy as np
 import torch
 
 from pptpp.api.situations import Situation
-from pptpp.engines.task import Present
 from pptpp.learning import cases_of, encode, unit_factor
 from pptpp.montecarlo import Streams
+from pptpp.protocol.present import Present
 
 
 def present_of(situation: Situation, cases: np.ndarray, seed: int) -> Present:

@@ -11,11 +11,11 @@ import numpy as np
 from pptpp.api.arguments import check_count, check_seed, sites_of
 from pptpp.api.present import present_of
 from pptpp.api.situations import Situation, situate
-from pptpp.engines.futures import draw_futures
 from pptpp.errors import Error
 from pptpp.events import Log
 from pptpp.learning import unit_factor
 from pptpp.protocol import Model
+from pptpp.protocol.simulation import draw_futures
 
 
 def simulate(
@@ -38,7 +38,7 @@ def simulate(
     >>> bool(simulate(pptpp.fit(log, "poisson"), 100, until=8, seed=0).time.max() <= 8)
     True
     """
-    sites = sites_of(model)
+    sites = sites_of(model, may_fix=True)
     n = check_count(n, "The number of cases")
     situation = situate(model, sites, history, now, attributes)
     past = situation.log

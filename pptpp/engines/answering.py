@@ -1,5 +1,6 @@
 """Answer compiled queries for many cases, in batches of bounded size."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -8,23 +9,30 @@ import numpy as np
 import torch
 
 from pptpp.engines.averaging import solve_over_draws
-from pptpp.engines.budget.rounds import Effort, Result, Solver
 from pptpp.engines.builtin import choose
 from pptpp.engines.engine import Engine
-from pptpp.engines.lookahead.twisting import prepared_map
-from pptpp.engines.task import Present, Task, estimand
+from pptpp.engines.lookahead.twisting import prepared_tables
+from pptpp.engines.rounds import Effort, Result, Solver, needed_budget
+from pptpp.engines.step import TAIL_OF_A_CASE
+from pptpp.engines.task import Task, estimand
 from pptpp.engines.tracker import Tracker
 from pptpp.errors import Error
 from pptpp.estimates import Answer, Distribution
-from pptpp.estimates.estimators import estimate, shortfall
+from pptpp.estimates.estimators import Estimate, estimate, shortfall
 from pptpp.estimates.outcomes import GIVEN, OPEN
 from pptpp.protocol import Model, Sites, running
-from pptpp.protocol.priors import learns_from_history
+from pptpp.protocol.present import Present
 from pptpp.query import Compiled
 
 Reply = Answer | Distribution | Error
 # The most queries that share one set of paths.
 _MOST_SHARED = 16
+# A mean has no value if more than this is undecided, as the open paths are those that add the most.
+# A probability is a fair lower bound until the budget leaves more than the second share open.
+_OPEN_MEAN, _OPEN_PROBABILITY = 0.01, 0.5
+# A batch aims at this many particles, and particles × marks, if a path has so many steps: more
+# leave the processor's cache. A GPU wants far more.
+_BATCH_ROWS, _BATCH_CELLS, _TYPICAL_STEPS, _GPU_FACTOR = 2**15, 2**21, 6, 64
 
 
 def sharing(queries: Sequence[Compiled]) -> list[list[int]]:
@@ -65,21 +73,24 @@ class Answerer:
         self.trackers = tuple(Tracker(query.graph, model.device) for query in queries)
         self.owed, effort = owed, replace(effort, budget=max(effort.budget - owed, 1))
         chosen = choose(engine, queries, sites, effort.budget)
-        chosen._layout(torch.ones(1, dtype=torch.long), sites, False)  # refuses the wrong model
-        shared = None
-        if chosen._steers:
-            shared = prepared_map(model, self.queries, self.trackers, effort.budget)
-        self.solver = Solver(chosen, effort, shared, report)
+        chosen.allocation.layout(
+            torch.ones(1, dtype=torch.long), sites, False
+        )  # refuses the wrong model
+        tables = None
+        if chosen.selection.looks_ahead:
+            tables = prepared_tables(model, self.queries, self.trackers, effort.budget)
+        self.solver = Solver(chosen, effort, tables, report)
 
     @property
     def batch(self) -> int:
         """How many cases to answer at once."""
-        if self.sites.latent or (self.sites.priors and learns_from_history(self.model)):
+        if not self.sites.invertible:
+            # torch's one generator draws its latent sites, and is seeded for one case at a time.
             return 1
         horizon = max(query.graph.horizon[query.graph.start] for query in self.queries)
-        width = self.solver.effort.budget / min(max(horizon, 1), 6)
-        rows = min(2**15, 2**21 // len(self.model.marks))
-        return max(1, int(rows * (64 if self.model.device.type == "cuda" else 1) / width))
+        width = self.solver.effort.budget / min(max(horizon, 1), _TYPICAL_STEPS)
+        rows = min(_BATCH_ROWS, _BATCH_CELLS // len(self.model.marks))
+        return max(1, int(rows * (_GPU_FACTOR if self.model.device.type == "cuda" else 1) / width))
 
     def answer(self, present: Present, nows: Sequence[Any]) -> Iterator[list[Reply]]:
         """Each case's reply to each query. A case that fails does not stop the others."""
@@ -119,10 +130,12 @@ class Answerer:
             stopped = "precision"
         elif effort.precise:
             notes.append("The budget ended before the precision was met. Raise the budget.")
-        if outcomes.sampled and not engine._unbiased:
+        if outcomes.sampled and not engine.selection.unbiased:
             notes.append(
                 "A beam over sampled gaps or latent sites is a lower bound only on average."
             )
+        if not outcomes.exact:
+            notes += self._watch_notes(result)
         if len(self.queries) > 1 and result.calls:
             notes.append(f"These calls served {len(self.queries)} queries.")
         run: dict[str, Any] = {
@@ -138,5 +151,40 @@ class Answerer:
         if query.kind == "distribution":
             return Distribution(**run, _estimand=estimand(query), _outcomes=outcomes)
         found = estimate(estimand(query), outcomes)
+        if outcomes.sampled and engine.selection.unbiased:
+            found = self._unless_undecided(query, found, result)
         found = replace(found, notes=run["notes"] + found.notes)
         return Answer(**run | vars(found), doubt=result.doubt[index] if result.doubt else 0.0)
+
+    def _unless_undecided(self, query: Compiled, found: Estimate, result: Result) -> Estimate:
+        """`found`, but with no value if that would say little more than that paths were cut off."""
+        unfinished = found.undecided - result.unwatched[0]
+        if query.kind == "mean":
+            unknown = found.undecided > _OPEN_MEAN and found.value < math.inf
+        else:
+            unknown = math.isnan(found.value) if query.level else unfinished > _OPEN_PROBABILITY
+        if not unknown:
+            return found
+        remedy = "Give the query a deadline, or cap its term with min(…)."
+        if unfinished > found.undecided / 2:
+            more = max(needed_budget(result.path_calls), 10 * self.solver.effort.budget)
+            remedy = (
+                f"Paths were still going after {result.path_calls:,.0f} model calls each. Try a "
+                f"budget of {more:,} or more, or a nearer horizon; the model may be explosive."
+            )
+        note = f"Too much is undecided to give a value. {remedy}"
+        return replace(found, value=math.nan, stderr=math.nan, notes=(note,))
+
+    def _watch_notes(self, result: Result) -> list[str]:
+        """What rests on silences longer than any that the model was fitted on."""
+        longest = f"{self.model.conventions.longest_silence:.3g} {self.model.unit or 't'}"
+        opening = f"The training log has no silence longer than {longest}"
+        notes = (
+            f"{opening}, so what the model puts beyond that is undecided.",
+            f"{opening}, and the deadline reaches beyond that, where the model extrapolates.",
+        )
+        return [
+            note
+            for note, mass in zip(notes, result.unwatched, strict=True)
+            if mass > TAIL_OF_A_CASE
+        ]

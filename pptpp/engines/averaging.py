@@ -5,81 +5,57 @@ from dataclasses import replace
 
 import numpy as np
 
-from pptpp.engines.budget.rounds import Effort, Result, Solver
+from pptpp.engines.rounds import Effort, Result, Solver
 from pptpp.engines.task import Task
 from pptpp.estimates.estimators import mean
-from pptpp.estimates.outcomes import GIVEN, NEVER, Leaves, Outcomes
+from pptpp.estimates.outcomes import GIVEN, NEVER, Outcomes, mixture
 from pptpp.protocol import running
-from pptpp.protocol.priors import learns_from_history, one_draw
+from pptpp.protocol.priors import hold, parameter_draw, weigh_draws
 from pptpp.query import Compiled
+
+# A draw gets about this many calls, within these numbers of draws: fewer show the doubt badly, and
+# more cost time, as each is a run of its own. It never gets fewer calls than the last.
+_CALLS_A_DRAW, _FEWEST_DRAWS, _MOST_DRAWS, _FEWEST_CALLS = 500, 24, 200, 20
 
 
 def solve_over_draws(solver: Solver, task: Task, seed: int) -> list[Result]:
     """Each draw gets an equal share of the budget, and is one unit of the error."""
-    budget = solver.effort.budget
-    draws = max(1, min(max(budget // 500, 24), 200, budget // 20))
-    each = replace(solver, effort=Effort(budget // draws))
-    worlds = []
-    for draw in range(draws):
-        present = replace(task.present, streams=task.present.streams.at("draw", draw))
-        # The draws depend on the seed alone, so that all the cases of a batch can share them.
-        world = int(np.random.SeedSequence([seed % 2**63, draw]).generate_state(1)[0])
-        with (
-            running(task.model, world),
-            one_draw(task.model),
-            running(task.model, present.streams.seed()),
-        ):
-            worlds.append(each.solve(replace(task, present=present)))
-    return [_average(task, list(results)) for results in zip(*worlds, strict=True)]
+    budget, model = solver.effort.budget, task.model
+    count = max(
+        1, min(max(budget // _CALLS_A_DRAW, _FEWEST_DRAWS), _MOST_DRAWS, budget // _FEWEST_CALLS)
+    )
+    each, by_draw, log_weight = replace(solver, effort=Effort(budget // count)), [], np.zeros(count)
+    for number in range(count):
+        present = replace(task.present, streams=task.present.streams.at("draw", number))
+        with running(model, present.streams.seed()):
+            draw, log_weight[number] = parameter_draw(model, task.sites.fixed, seed, number)
+            with hold(model, draw):
+                by_draw.append(each.solve(replace(task, present=present)))
+    return [_average(task, results, log_weight) for results in zip(*by_draw, strict=True)]
 
 
-def _average(task: Task, results: list[Result]) -> Result:
+def _average(task: Task, results: tuple[Result, ...], log_weight: np.ndarray) -> Result:
     if not any(result.calls for result in results):
         return results[0]
-    learns = learns_from_history(task.model)
-    log_weight = np.array([result.log_evidence * learns for result in results])
-    weight = np.exp(log_weight - log_weight.max())
-    weight /= weight.sum()
+    weight = weigh_draws(task.model, log_weight, np.array([each.log_evidence for each in results]))
     by_query = [list(each) for each in zip(*(result.outcomes for result in results), strict=True)]
     return Result(
-        outcomes=[_as_units(each, weight) for each in by_query],
+        outcomes=[mixture(each, weight) for each in by_query],
         calls=sum(result.calls for result in results),
+        unwatched=tuple(weight @ np.array([result.unwatched for result in results])),
+        path_calls=max(result.path_calls for result in results) * _FEWEST_DRAWS / 2,
         doubt=[
             _doubt(query, each, weight) for query, each in zip(task.queries, by_query, strict=True)
         ],
     )
 
 
-def _as_units(worlds: list[Outcomes], weight: np.ndarray) -> Outcomes:
-    if worlds[0].exact:
-        return worlds[0]
-    units = weight[:, None] * np.array([each.total for each in worlds])
-    raw = weight @ np.array([each.raw for each in worlds])
-    parts = [
-        (own.value, share * own.weight, np.full(len(own.value), unit), own.certain)
-        for unit, (each, share) in enumerate(zip(worlds, weight, strict=True))
-        if (own := each.leaves) is not None
-    ]
-    gains = np.concatenate([share * each.gains for each, share in zip(worlds, weight, strict=True)])
-    return Outcomes(
-        total=units.sum(0),
-        raw=raw,
-        units=units,
-        stratum=np.zeros(len(units), int),
-        gains=gains,
-        sure=np.zeros(4),
-        unsure=1.0,
-        size=sum(each.size for each in worlds),
-        leaves=Leaves(*map(np.concatenate, zip(*parts, strict=True))) if parts else None,
-    )
-
-
-def _doubt(query: Compiled, worlds: list[Outcomes], weight: np.ndarray) -> float:
+def _doubt(query: Compiled, draws: list[Outcomes], weight: np.ndarray) -> float:
     """The spread of the draws' values, less the part that is their own sampling error."""
-    if query.kind not in ("probability", "mean") or any(each.raw[NEVER] for each in worlds):
+    if query.kind not in ("probability", "mean") or any(each.raw[NEVER] for each in draws):
         return math.nan
-    weight = weight * [each.raw[GIVEN] for each in worlds]
-    found = [mean(each, query.bounds) for each, w in zip(worlds, weight, strict=True) if w > 0]
+    weight = weight * [each.raw[GIVEN] for each in draws]
+    found = [mean(each, query.bounds) for each, w in zip(draws, weight, strict=True) if w > 0]
     weight = weight[weight > 0] / max(weight.sum(), 1e-300)
     if len(found) < 2 or weight.max() == 1:
         return math.nan

@@ -1,49 +1,61 @@
-"""What an engine is: a rule that selects which children live on."""
+"""An engine is three parts: a proposal, a selection and an allocation."""
 
-from typing import ClassVar
+from dataclasses import dataclass, field
 
-import torch
 from torch import Tensor
 
+from pptpp.engines.budget.allocation import Allocation
 from pptpp.engines.children import Children, Kept
+from pptpp.engines.population import Population
 from pptpp.errors import Error
-from pptpp.protocol import Sites
+from pptpp.protocol.transition import NextGap
 
 
-class Engine:
-    """Extend this and write `select`; the loop does the rest, error bars included.
+@dataclass(frozen=True)
+class Proposal:
+    """How each particle's next gap is drawn; by default, from the model.
 
-    >>> class Flatter(Engine):
-    ...     def select(self, children):
-    ...         return children.draw(children.weight.sqrt())
-    >>> Flatter().name
-    'flatter'
+    If it `restricts`, gaps are cut to the deadline, and the probability of every ending and mark
+    that decides the query is banked exactly. Otherwise one whole event is drawn for each particle.
     """
 
-    # Whether decided probability is banked exactly, and gaps cut to the deadline, or all is drawn.
-    _restricts: ClassVar[bool] = True
-    # Whether the children left out are made up for by the weights of the rest, or are undecided.
-    _unbiased: ClassVar[bool] = True
-    # Whether `select` fills the width on offer itself; otherwise the loop thins what it returns.
-    _paces: ClassVar[bool] = False
-    # Whether a search shares its budget among the steps, or lets any one step take it all.
-    _spreads: ClassVar[bool] = True
-    # Whether it wants `Children.score`, stratified gaps and the look-ahead's control variate.
-    _steers: ClassVar[bool] = False
+    restricts: bool = True
 
-    @property
-    def name(self) -> str:
-        """What an answer's `engine` field says."""
-        return type(self).__name__.lower()
+    def draw(self, particles: Population, gap: NextGap) -> tuple[Tensor, Tensor | float]:
+        """A gap for each particle, and the ratio of the model's density there to this one's."""
+        return gap.draw(particles.uniforms("gap")), 1.0
+
+
+class Selection:
+    """Which children live on; by default, one of each particle, drawn by its weight."""
+
+    # Whether the weights of the kept children make up for the rest, or the rest are undecided.
+    unbiased = True
+    # Whether to work out `Children.score` by the look-ahead, which is then a control variate too.
+    looks_ahead = False
 
     def select(self, children: Children) -> Kept:
-        """Choose among `children`, with `children.draw` or `children.sample`."""
-        raise Error(f"The engine {type(self).__name__} has no select(self, children) method.")
+        """Choose among `children`, by one of its methods."""
+        return children.draw()
 
-    def _layout(self, size: Tensor, sites: Sites, guided: bool) -> tuple[Tensor, Tensor]:
-        """How to lay out about `size` paths of each case: (runs, first rows in each run).
 
-        Error bars come from the spread between runs. With one run of many first rows they come
-        from the spread between those, and with one of one from the sampling within it.
-        """
-        return torch.ones_like(size), size
+@dataclass(frozen=True, kw_only=True)
+class Engine:
+    """Its `name`, which answers show, is by default that of its selection's class."""
+
+    proposal: Proposal = field(default_factory=Proposal)
+    selection: Selection = field(default_factory=Selection)
+    allocation: Allocation = field(default_factory=Allocation)
+    name: str = ""
+
+    def __post_init__(self) -> None:
+        if hasattr(self, "select"):
+            raise Error(
+                f"{type(self).__name__}.select would never be called. Move it to a subclass of "
+                "pptpp.engines.Selection, and pass Engine(selection=…) an instance of that."
+            )
+        parts = {"proposal": Proposal, "selection": Selection, "allocation": Allocation}
+        for part, kind in parts.items():
+            if not isinstance(given := getattr(self, part), kind):
+                raise Error(f"An engine's {part} is an instance of {kind.__name__}, not {given!r}.")
+        object.__setattr__(self, "name", self.name or type(self.selection).__name__.lower())

@@ -1,172 +1,186 @@
-"""The books of one round: what each row banked, and from which independent draw it descends."""
+"""From the records of a round's steps to its outcomes, by who descends from which draw.
 
+Particles that descend from one independent draw form a unit, and the spread between units is the
+error. A round that starts from one certain particle and uses the look-ahead has no units: its
+error comes from the residuals of its one family tree.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from pptpp.engines.children import Kept
-from pptpp.estimates.outcomes import Leaves, Outcomes
+from pptpp.engines.restricting import Decided
+from pptpp.estimates.outcomes import OPEN, Leaves, Outcomes
 from pptpp.montecarlo import Groups
 
 
-@dataclass
-class Page:
-    """One step's rows. Each has a `parent` on the page before, and was kept with `chance`.
+@dataclass(frozen=True)
+class Generation:
+    """The record of one step. Its particles are grouped by `cases`, and some are `whole`.
 
-    A row is `whole` if every mark on its way was kept for certain. `gain` is [rows, queries, 4].
-    `steer` [rows, queries, 2] is what the look-ahead expects of the row's children less what it
-    expected of the row: over a round it sums to 0 on average, and cancels the luck of selection.
+    `gain` [rows, queries, 4] is what each banked, from its `decided` children where those are kept.
+    `control` [rows, queries, 2] is what the look-ahead expects of its children less what it
+    expected of the particle: that sums to 0 on average, and cancels the luck of selection.
+    `unsure` [cases, queries] is the probability that was certain until this step sampled or dropped
+    it. The `kept` children are the next step's particles, and `masses` are those of `Progress`.
     """
 
-    case: Tensor
-    unit: Tensor
-    parent: Tensor
-    chance: Tensor
+    cases: Groups
     whole: Tensor
+    decided: Sequence[Decided | None]
     gain: Tensor
-    steer: Tensor
-
-
-class Ledger:
-    """Rows that descend from one independent draw form a unit; `unit` is -1 before any draw.
-
-    A `nested` round has no units: its error comes from the residuals of its one family tree.
-    """
-
-    def __init__(
-        self, cases: Groups, unit: Tensor, queries: int, *, certain: bool, nested: bool
-    ) -> None:
-        self.cases, self.queries, self.certain, self.nested = cases.count, queries, certain, nested
-        self.unit_case = [cases.index.new_zeros(int(unit.max()) + 1)]
-        self.unit_case[0][unit[unit >= 0]] = cases.index[unit >= 0]
-        self.unit_step = [torch.zeros_like(self.unit_case[0])]
-        self.unsure = torch.zeros(cases.count, queries, dtype=torch.float64, device=unit.device)
-        self.leaves: list[list[tuple[Tensor, ...]]] = [[] for _ in range(queries)]
-        self.pages: list[Page] = []
-        one = torch.ones_like(unit, dtype=torch.float64)
-        self._turn(cases.index, unit, unit * 0, one, one == 1)
+    control: Tensor
+    unsure: Tensor
+    kept: Kept
+    masses: Tensor
 
     @property
-    def page(self) -> Page:
-        return self.pages[-1]
+    def corrected(self) -> Tensor:
+        """`gain` with the control variate."""
+        return self.gain + torch.nn.functional.pad(self.control, (0, 2))
 
-    def _turn(
-        self, case: Tensor, unit: Tensor, parent: Tensor, chance: Tensor, whole: Tensor
-    ) -> None:
-        gain, steer = (chance.new_zeros(len(case), self.queries, size) for size in (4, 2))
-        self.pages.append(Page(case, unit, parent, chance, whole, gain, steer))
 
-    def bank(self, query: int, row: Tensor, weight: Tensor, value: Tensor, *, keep: bool) -> None:
-        """Enter decided children on which the condition held; `keep` them for a distribution."""
-        page, never = self.page, value == torch.inf
-        entries = torch.stack([weight * value.masked_fill(never, 0), weight, weight * never], 1)
-        page.gain[:, query, :3].index_add_(0, row, entries)
-        if keep:
-            certain = page.whole[row] & self.certain
-            self.leaves[query].append((page.case[row], value, weight, page.unit[row], certain))
+def outcomes_of(
+    steps: Sequence[Generation],
+    first_units: Tensor,
+    sizes: Sequence[float],
+    *,
+    certain: bool,
+    interacting: bool,
+    foreseen: bool,
+) -> list[list[Outcomes]]:
+    """The outcomes [case][query] of a round with about `sizes` particles of each case.
 
-    def descend(self, kept: Kept) -> None:
-        """Open the next step's page."""
-        page, sampled = self.page, kept.chance < 1
-        case, unit = page.case[kept.row], page.unit[kept.row]
-        fresh = sampled & (unit < 0)
-        if not self.nested and fresh.any():
-            unit = torch.where(fresh, fresh.cumsum(0) - 1 + sum(map(len, self.unit_case)), unit)
-            self.unit_case.append(case[fresh])
-            self.unit_step.append(torch.full_like(case[fresh], len(self.pages)))
-        self._turn(case, unit, kept.row, kept.chance, page.whole[kept.row] & ~sampled)
-
-    def close(self, sizes: list[float], *, by_path: bool, steered: bool) -> list[list[Outcomes]]:
-        """The outcomes [case][query]. With `by_path`, each unit is a single path."""
-        case, unit, whole, gain, steer = (
-            torch.cat([getattr(page, name) for page in self.pages])
-            for name in ("case", "unit", "whole", "gain", "steer")
-        )
-        sure = whole & self.certain
-        corrected = gain + torch.nn.functional.pad(steer, (0, 2))
-        total, raw, certain = (
-            _sum_by(case, part, self.cases).cpu().numpy()
-            for part in (corrected, gain, gain * sure[:, None, None])
-        )
-        certain[..., -1] = 0
-        unit_case, stratum = torch.cat(self.unit_case), torch.cat(self.unit_step)
-        units = _sum_by(unit + 1, corrected, len(unit_case) + 1)[1:]
-        place = torch.cat([unit.new_full((1,), -1), self._places(unit_case)])
-        gains = (
-            self._by_case(unit_case, units) if by_path else self._by_case(case[~sure], gain[~sure])
-        )
-        if self.nested:
-            unit_case, units = self._residuals()
-            stratum = self._places(unit_case)
-        by_case = self._by_case(unit_case, units, stratum)
-        leaves = [self._leaves(entries, place) for entries in self.leaves]
-        unsure = self.unsure.tolist() if self.certain else [[1.0] * self.queries] * self.cases
-        return [
-            [
-                Outcomes(
-                    total=total[case, query],
-                    raw=raw[case, query],
-                    units=by_case[case][0][:, query],
-                    stratum=by_case[case][1],
-                    gains=gains[case][0][:, query],
-                    sure=certain[case, query],
-                    unsure=unsure[case][query],
-                    size=sizes[case],
-                    leaves=leaves[query][case],
-                    steered=steered,
-                )
-                for query in range(self.queries)
-            ]
-            for case in range(self.cases)
+    `first_units` numbers the units of its first particles; -1 is one that nothing has sampled.
+    """
+    count, queries = steps[0].cases.count, steps[0].gain.shape[1]
+    nested = foreseen and certain
+    units_by_step, unit_case, stratum = _units(steps, first_units, nested)
+    case, unit = torch.cat([each.cases.index for each in steps]), torch.cat(units_by_step)
+    whole, gain, corrected = (
+        torch.cat([getattr(each, name) for each in steps])
+        for name in ("whole", "gain", "corrected")
+    )
+    exact = whole & certain
+    total, raw, sure = (
+        _sum_by(case, part, count).cpu().numpy()
+        for part in (corrected, gain, gain * exact[:, None, None])
+    )
+    sure[..., OPEN] = 0
+    units = _sum_by(unit + 1, corrected, len(unit_case) + 1)[1:]
+    # Where particles never branch, a unit is one path; otherwise each banking stands for one.
+    gains = _by_case(count, *((case[~exact], gain[~exact]) if interacting else (unit_case, units)))
+    place = torch.cat([unit.new_full((1,), -1), _places(unit_case, count)])
+    numbered = [place[each + 1] for each in units_by_step]
+    leaves = [_leaves(steps, numbered, query, certain) for query in range(queries)]
+    if nested:
+        unit_case, units = _residuals(steps)
+        stratum = _places(unit_case, count)
+    by_case = _by_case(count, unit_case, units, stratum)
+    unsure = torch.stack([each.unsure for each in steps]).sum(0).tolist()
+    return [
+        [
+            Outcomes(
+                total=total[case, query],
+                raw=raw[case, query],
+                units=by_case[case][0][:, query],
+                stratum=by_case[case][1],
+                gains=gains[case][0][:, query],
+                sure=sure[case, query],
+                unsure=unsure[case][query] if certain else 1.0,
+                size=sizes[case],
+                leaves=leaves[query][case],
+                steered=foreseen,
+            )
+            for query in range(queries)
         ]
+        for case in range(count)
+    ]
 
-    def _places(self, case: Tensor) -> Tensor:
-        """Each entry's place among those of its case."""
-        ordered, order = case.sort(stable=True)
-        return torch.empty_like(case).index_put_((order,), Groups(ordered, self.cases).rank)
 
-    def _by_case(self, case: Tensor, *columns: Tensor) -> list[tuple[np.ndarray, ...]]:
-        if self.cases == 1:
-            return [tuple(column.cpu().numpy() for column in columns)]
-        ordered, order = case.sort(stable=True)
-        cuts = Groups(ordered, self.cases).edges[1:-1].tolist()
-        return list(zip(*(np.split(c[order].cpu().numpy(), cuts) for c in columns), strict=True))
+def _units(
+    steps: Sequence[Generation], first: Tensor, nested: bool
+) -> tuple[list[Tensor], Tensor, Tensor]:
+    """Each step's unit of each particle, and each unit's case and the step that drew it."""
+    cases = [first.new_zeros(int(first.max()) + 1)]
+    cases[0][first[first >= 0]] = steps[0].cases.index[first >= 0]
+    units, strata, known = [first], [cases[0] * 0], len(cases[0])
+    may_split = not nested and bool((first < 0).any())
+    for number, (before, after) in enumerate(pairwise(steps), 1):
+        unit = units[-1][before.kept.row]
+        if may_split and (fresh := (before.kept.chance < 1) & (unit < 0)).any():
+            unit = torch.where(fresh, fresh.cumsum(0) - 1 + known, unit)
+            cases.append(after.cases.index[fresh])
+            strata.append(torch.full_like(cases[-1], number))
+            known += len(cases[-1])
+        units.append(unit)
+    return units, torch.cat(cases), torch.cat(strata)
 
-    def _leaves(self, entries: list[tuple[Tensor, ...]], place: Tensor) -> list[Leaves | None]:
-        if not entries:
-            return [None] * self.cases
-        case, value, weight, unit, certain = map(torch.cat, zip(*entries, strict=True))
-        return [
-            Leaves(*own) for own in self._by_case(case, value, weight, place[unit + 1], certain)
-        ]
 
-    def _residuals(self) -> tuple[Tensor, Tensor]:
-        """Terms whose squares sum to the variance of a nested round, and their cases.
+def _leaves(
+    steps: Sequence[Generation], units: list[Tensor], query: int, certain: bool
+) -> Sequence[Leaves | None]:
+    count = steps[0].cases.count
+    entries = [
+        (
+            each.cases.index[own.row],
+            own.value,
+            own.weight,
+            unit[own.row],
+            each.whole[own.row] & certain,
+        )
+        for each, unit in zip(steps, units, strict=True)
+        if (own := each.decided[query]) is not None
+    ]
+    if not entries:
+        return [None] * count
+    return [Leaves(*own) for own in _by_case(count, *map(torch.cat, zip(*entries, strict=True)))]
 
-        A row's residual is what its whole family came to less what was expected of it. A row kept
-        with chance π, whose ancestors' chances multiply to A, adds A(1 - π) times its square.
-        Systematic sampling cancels whatever neighbours share, so their mean is taken off first.
-        """
-        ancestors = [torch.ones_like(self.pages[0].chance)]
-        for before, page in zip(self.pages, self.pages[1:], strict=False):
-            ancestors.append((ancestors[-1] * before.chance)[page.parent])
-        cases, terms, below = [], [], None
-        for page, reach in zip(reversed(self.pages), reversed(ancestors), strict=True):
-            residual = page.gain + torch.nn.functional.pad(page.steer, (0, 2))
-            if below is not None:
-                residual.index_add_(0, *below)
-            below = (page.parent, residual)
-            light = page.chance < 1
-            case, own = page.case[light], residual[light]
-            groups = Groups(case, self.cases)
-            first, count = groups.edges[case], groups.sizes[case]
-            neighbours = sum(own[first + (groups.rank + side) % count] for side in (-1, 1)) / 2
-            own = torch.where((count > 2)[:, None, None], (own - neighbours) / 1.5**0.5, own)
-            cases.append(case)
-            terms.append(own * (reach * (1 - page.chance))[light].sqrt()[:, None, None])
-        return torch.cat(cases), torch.cat(terms)
+
+def _residuals(steps: Sequence[Generation]) -> tuple[Tensor, Tensor]:
+    """Terms whose squares sum to the variance of a round with one family tree, and their cases.
+
+    A particle's residual is what its whole family came to less what was expected of it. One kept
+    with chance π, whose ancestors' chances multiply to A, adds A(1 - π) times its square.
+    Systematic sampling cancels whatever neighbours share, so their mean is taken off first.
+    """
+    ancestors, reach = [], torch.ones_like(steps[0].gain[:, 0, 0])
+    for each in steps[:-1]:
+        ancestors.append(reach[each.kept.row])
+        reach = ancestors[-1] * each.kept.chance
+    residual = steps[-1].corrected
+    cases, terms = [steps[0].cases.index[:0]], [residual[:0]]
+    for parents, reach in zip(reversed(steps[:-1]), reversed(ancestors), strict=True):
+        kept, light = parents.kept, parents.kept.chance < 1
+        case, own = parents.cases.index[kept.row[light]], residual[light]
+        groups = Groups(case, parents.cases.count)
+        first, count = groups.edges[case], groups.sizes[case]
+        neighbours = sum(own[first + (groups.rank + side) % count] for side in (-1, 1)) / 2
+        # x - (left + right) / 2 has 1.5 times the variance of x.
+        own = torch.where((count > 2)[:, None, None], (own - neighbours) / 1.5**0.5, own)
+        cases.append(case)
+        terms.append(own * (reach * (1 - kept.chance))[light].sqrt()[:, None, None])
+        residual = parents.corrected.index_add_(0, kept.row, residual)
+    return torch.cat(cases), torch.cat(terms)
+
+
+def _places(case: Tensor, count: int) -> Tensor:
+    """Each entry's place among those of its case."""
+    ordered, order = case.sort(stable=True)
+    return torch.empty_like(case).index_put_((order,), Groups(ordered, count).rank)
+
+
+def _by_case(count: int, case: Tensor, *columns: Tensor) -> list[tuple[np.ndarray, ...]]:
+    if count == 1:
+        return [tuple(column.cpu().numpy() for column in columns)]
+    ordered, order = case.sort(stable=True)
+    cuts = Groups(ordered, count).edges[1:-1].tolist()
+    return list(zip(*(np.split(c[order].cpu().numpy(), cuts) for c in columns), strict=True))
 
 
 def _sum_by(index: Tensor, values: Tensor, count: int) -> Tensor:

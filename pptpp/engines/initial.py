@@ -1,98 +1,91 @@
-"""The first rows of a round, with the history conditioned on by a particle filter if need be."""
+"""The first particles of a round, conditioned on the history by the particle filter if need be."""
 
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from pptpp.engines.budget.allocation import FEWEST_RUNS
+from pptpp.engines.population import Population
 from pptpp.engines.task import Task
-from pptpp.errors import Error
-from pptpp.montecarlo import Groups, Streams, systematic
-from pptpp.protocol import Histories, Model, State, per_row
-from pptpp.protocol.likelihood import score, steps_of
-from pptpp.protocol.records import Record
+from pptpp.montecarlo import Groups, Streams
+from pptpp.protocol.present import Filter
 
-# Filtering ties particles together, so the error is measured between this many separate filters.
-ISLANDS = 24
+# Filtering ties particles together, so the error is measured between separate islands: of about
+# this many particles, up to this many of them.
+_ISLAND, _MOST_ISLANDS = 32, 24
 
 
 @dataclass(frozen=True)
-class Roots:
-    """Row i is a copy of row `source[i]` of `state`, and stands for `weight` of its case.
+class Start:
+    """The first `particles`, and each one's `unit`: the independent draw that it belongs to, or -1.
 
-    `log_evidence` [cases] is the log-likelihood of the histories where a filter measured it, and
-    `calls` [cases] what that cost.
+    Where a filter ran, `log_evidence` [cases] is the log-likelihood of the histories, `calls`
+    what that cost, and `effective` the effective number of its islands, of `islands` in all.
     """
 
-    state: State
-    source: Tensor
-    cases: Groups
-    runs: Groups
-    run_cases: Groups
+    particles: Population
     unit: Tensor
-    weight: Tensor
     log_evidence: Tensor
     calls: Tensor
+    effective: Tensor
+    islands: Tensor
 
 
-def plant(task: Task, runs: Tensor, rows: Tensor, streams: Streams, *, drawn: bool) -> Roots:
-    """`runs` runs of `rows` rows for each case. If `drawn`, even the first step is random."""
+def initialise(
+    task: Task, history: Filter | None, runs: Tensor, rows: Tensor, streams: Streams, certain: bool
+) -> Start:
+    """`runs` runs of `rows` particles for each case. Unless `certain`, the first step is random."""
+    model, present = task.model, task.present
     run_cases = Groups.of_sizes(runs)
     by_run = Groups.of_sizes(rows[run_cases.index])
     cases = Groups(run_cases.index[by_run.index], len(runs))
-    weight = 1 / cases.sizes[cases.index].double()
-    count = torch.where(runs > 1, runs, rows)[cases.index]
-    place = torch.where((runs > 1)[cases.index], run_cases.rank[by_run.index], cases.rank)
-    if task.filters and task.sites.latent:
-        place = place * count.clamp(max=ISLANDS) // count
-    is_unit = (count > 1) | drawn
+    case, weight = cases.index, 1 / cases.sizes[cases.index].double()
+    count = torch.where(runs > 1, runs, rows)[case]
+    place = torch.where((runs > 1)[case], run_cases.rank[by_run.index], cases.rank)
+    if history is not None and task.sites.dynamic:
+        islands = (cases.sizes // _ISLAND).clamp(FEWEST_RUNS, _MOST_ISLANDS)[case]
+        place = torch.where(history.informed[case], place * count.minimum(islands) // count, place)
+    is_unit = (count > 1) | (not certain)
     first = (cases.rank == 0) | (place != place.roll(1))
     unit = torch.where(is_unit, (first & is_unit).cumsum(0) - 1, -1)
-    log_evidence = calls = torch.zeros_like(runs, dtype=torch.float64)
-    histories = task.present.histories
-    source, length = cases.index, histories.length.double()
-    if task.sites.latent:
-        state, weight, log_evidence = particle_filter(task.model, histories, unit, streams)
-        source, calls = torch.arange(len(unit), device=unit.device), cases.sizes * length
-    elif task.filters:
-        state, _, log_evidence = particle_filter(task.model, histories, unit[:1] * 0, streams)
-        calls = length
-    else:
-        state = task.state
-        if (starts := task.present.starts) is not None:
+    log_evidence = calls = effective = islands = torch.zeros_like(runs, dtype=torch.float64)
+    if history is None:
+        source = case
+        if present.starts is not None:
             shift = streams.uniforms("start", run_cases.index, run_cases.rank)[by_run.index]
-            source = ((by_run.rank + shift) / by_run.sizes[by_run.index] * len(starts)).long()
-            source = source.clamp(max=len(starts) - 1)
-    return Roots(state, source, cases, by_run, run_cases, unit, weight, log_evidence, calls)
-
-
-def particle_filter(
-    model: Model, histories: Histories, unit: Tensor, streams: Streams
-) -> tuple[State, Tensor, Tensor]:
-    """A bootstrap filter on each unit of a single case: its states, weights and log outcomes."""
-    unseen = torch.zeros_like(histories.length)
-    resolution = model.conventions.resolution
-    steps = steps_of(model, Record(histories, unseen > 0, unseen.double(), unseen, resolution))
-    case, rows = unit * 0, len(unit)
-    islands = Groups(unit, int(unit.max()) + 1)
-    each = torch.arange(islands.count, device=unit.device)
-    log_weight = torch.zeros(islands.count, dtype=torch.float64, device=unit.device)
-    with per_row(rows):
-        state = model.start(histories.cases.take(case))
-    for position in range(int(histories.length[0])):
-        fit = score(model, state, steps.take(case, position), resolution).total
-        best = fit.max()
-        if not best.isfinite():
-            problem = "NaN" if best.isnan() else "probability 0"
-            raise Error(f"The model gives {problem} to event {position + 1} of the history.")
-        chance = (fit - best).exp()
-        mean = islands.sum(chance) / islands.sizes
-        log_weight = log_weight + mean.log() + best
-        chance = torch.where(mean[unit] > 0, chance / mean[unit], 1.0)
-        # An offset clear of 0 and 1 keeps rounding from changing the number of particles.
-        offset = streams.at(position).uniforms("filter", each * 0, each).clamp(1e-9, 1 - 1e-9)
-        parent, _ = systematic(islands, chance[:, None], offset)
-        with per_row(rows):
-            state = model.update(model.select(state, parent), histories.event(case, position))
-    by_row = log_weight[unit]
-    return state, by_row.softmax(0), (by_row.logsumexp(0) - by_row.new_tensor(rows).log())[None]
+            source = (by_run.rank + shift) / by_run.sizes[by_run.index] * len(present.starts)
+            source = source.long().clamp(max=len(present.starts) - 1)
+        state = model.select(task.state, source)
+    elif task.sites.latent:
+        units, owners = Groups(unit, int(unit.max()) + 1), Groups(case[first], len(runs))
+        state, log_weight = history.particles(cases, units, streams.at("filter"))
+        log_evidence = cases.logsumexp(log_weight) - cases.sizes.log()
+        calls, islands = cases.sizes * history.cost, owners.sizes.double()
+        weight = (log_weight - log_evidence[case]).exp() * weight
+        effective = 1 / owners.sum(units.sum(weight).square())
+        if not task.sites.static:
+            # Where every site is drawn afresh, old events say little of the present, yet their
+            # luck piles up in each island's evidence. Once it has, the islands count alike.
+            uneven = (effective < islands / 2)[case]
+            weight = torch.where(uneven, cases.share(units.share(weight)), weight)
+            effective = 1 / owners.sum(units.sum(weight).square())
+    else:
+        # Only the priors learn from the history, and one particle a case gives its likelihood.
+        each = Groups.of_sizes((runs > 0).long())
+        state, log_weight = history.particles(each, each, streams)
+        log_evidence, calls = each.sum(log_weight), each.sizes * history.cost
+        state = model.select(state, each.edges[case])
+    particles = Population(
+        state=state,
+        weight=weight,
+        time=present.last[case],
+        window=present.window(model, task.sites).take(case),
+        cursors=tuple(cursor.take(case) for cursor in task.cursors),
+        whole=case >= 0,
+        cases=cases,
+        runs=by_run,
+        run_cases=run_cases,
+        streams=streams.at(0),
+    )
+    return Start(particles, unit, log_evidence, calls.double(), effective, islands)

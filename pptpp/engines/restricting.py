@@ -7,14 +7,30 @@ import torch
 from torch import Tensor
 
 from pptpp.engines.children import Kept
-from pptpp.engines.genealogy import Ledger
+from pptpp.engines.population import Population
 from pptpp.engines.task import Task
 from pptpp.engines.tracker import Cursor, Tracker
-from pptpp.montecarlo import Streams
 from pptpp.protocol.transition import Transition
 
 # A sampled row banks about this many marks at the most, so a large vocabulary stays in memory.
 _MOST_MARKS = 256
+
+
+@dataclass(frozen=True)
+class Decided:
+    """The children that decide one query with its condition met: each one's `row`, `weight` and
+    the query's `value` there.
+    """
+
+    row: Tensor
+    weight: Tensor
+    value: Tensor
+
+    def totals(self, rows: int) -> Tensor:
+        """[rows, 4]: what they add to the columns of `Outcomes`."""
+        never, weight = self.value == torch.inf, self.weight
+        columns = [weight * self.value.masked_fill(never, 0), weight, weight * never, weight * 0]
+        return weight.new_zeros(rows, 4).index_add_(0, self.row, torch.stack(columns, 1))
 
 
 @dataclass(frozen=True)
@@ -48,22 +64,15 @@ class Fork:
 
 
 def restrict(
-    task: Task,
-    cursors: tuple[Cursor, ...],
-    late_nodes: list[Tensor],
-    weight: Tensor,
-    time: Tensor,
-    moved: Transition,
-    ledger: Ledger,
-    draws: Streams,
-) -> Fork:
-    """Split each row's `weight` among an ending, a late event and each mark at `time`."""
-    example = task.classes[0]
-    time = time - task.zero[ledger.page.case]
+    task: Task, particles: Population, moved: Transition, late_nodes: list[Tensor], certain: bool
+) -> tuple[Fork, list[Decided]]:
+    """Split each particle's weight among an ending, a late event and each mark after its gap."""
+    example, weight = task.classes[0], particles.weight
+    time = particles.time + moved.gap - task.zero[particles.cases.index]
     goes = (weight * moved.goes)[:, None]
     mass = (moved.marks @ task.membership).mul_(goes)
-    waited, is_open = [], []
-    for index, (tracker, cursor) in enumerate(zip(task.trackers, cursors, strict=True)):
+    waited, is_open, decided = [], [], []
+    for index, (tracker, cursor) in enumerate(zip(task.trackers, particles.cursors, strict=True)):
         after = tracker.wait(cursor, time)
         onward = tracker.next[after.node][:, tracker.mark_class[example]]
         waited.append(after)
@@ -78,7 +87,7 @@ def restrict(
         by_event = column < len(example)
         mark, node, share = example[column * by_event], nodes[row, column], masses[row, column]
         if tracker.reads_mark:
-            chances = _thinned(moved.marks[row[by_event]], row[by_event], ledger, draws)
+            chances = _thinned(moved.marks[row[by_event]], row[by_event], particles, certain)
             chances = chances * task.membership.T[column[by_event]] * goes[row[by_event]]
             each, its_mark = chances.nonzero(as_tuple=True)
             which = torch.cat([by_event.nonzero()[each, 0], (~by_event).nonzero()[:, 0]])
@@ -86,11 +95,10 @@ def restrict(
             share = torch.cat([chances[each, its_mark], share[~by_event]])
             row, node, by_event = row[which], node[which], by_event[which]
         value = _outcomes(tracker, after, row, node, by_event, mark, time)
-        keep = task.queries[index].kind in ("distribution", "quantile")
-        ledger.bank(index, row, share, value, keep=keep)
+        decided.append(Decided(row, share, value))
     needed = is_open[0] if len(is_open) == 1 else torch.stack(is_open).amax(0)
     children = ((needed * goes) @ task.membership.T).mul_(moved.marks)
-    return Fork(children, mass, task.membership, time, tuple(waited), is_open)
+    return Fork(children, mass, task.membership, time, tuple(waited), is_open), decided
 
 
 def _outcomes(
@@ -110,12 +118,11 @@ def _outcomes(
     return tracker.outcome(Cursor(node, torch.where(by_event[:, None], stamped, before.registers)))
 
 
-def _thinned(chances: Tensor, row: Tensor, ledger: Ledger, draws: Streams) -> Tensor:
+def _thinned(chances: Tensor, row: Tensor, particles: Population, certain: bool) -> Tensor:
+    """`chances` of `row`, with those of rare marks resampled systematically."""
     if chances.shape[1] <= _MOST_MARKS:
         return chances
-    page = ledger.page
-    case = page.case[row]
-    offset = draws.uniforms("marks", case, row - torch.searchsorted(page.case, case))[:, None]
-    light = (chances < 1 / _MOST_MARKS) & ~(page.whole[row, None] & ledger.certain)
+    offset = particles.uniforms("marks")[row, None]
+    light = (chances < 1 / _MOST_MARKS) & ~(particles.whole[row, None] & certain)
     picks = ((chances * light).cumsum(1) * _MOST_MARKS + offset).floor()
     return torch.where(light, picks.diff(dim=1, prepend=offset * 0) / _MOST_MARKS, chances)

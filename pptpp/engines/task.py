@@ -7,66 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pptpp.engines.population import Population
 from pptpp.engines.tracker import Cursor, Tracker
 from pptpp.estimates.estimators import Estimand
-from pptpp.montecarlo import Streams
-from pptpp.protocol import Histories, Model, Sites, State
-from pptpp.protocol.priors import learns_from_history
-from pptpp.protocol.transition import Window
+from pptpp.protocol import Model, Sites, State
+from pptpp.protocol.present import Present
 from pptpp.query import Compiled
-
-
-@dataclass(frozen=True)
-class Present:
-    """Where each case stands.
-
-    `now` is the time from its start, or NaN for just after its last event, when a tie may still
-    follow. A case that is `finished` has no future. A single new case without a date has equally
-    likely `starts` on the calendar.
-    """
-
-    histories: Histories
-    now: Tensor
-    finished: Tensor
-    streams: Streams
-    starts: Tensor | None = None
-
-    def __len__(self) -> int:
-        return len(self.now)
-
-    def take(self, cases: Tensor) -> "Present":
-        histories, streams = self.histories.take(cases), self.streams.take(cases)
-        return Present(histories, self.now[cases], self.finished[cases], streams, self.starts)
-
-    def state(self, model: Model) -> State:
-        """The state of a model without latent sites: a row for each history, or for each start."""
-        if self.starts is None:
-            return model.absorb(self.histories)
-        each = self.histories.take(torch.zeros_like(self.starts, dtype=torch.long))
-        return model.absorb(replace(each, cases=replace(each.cases, origin=self.starts)))
-
-    @cached_property
-    def last(self) -> Tensor:
-        """The time of each case's last event; 0 if it has had none."""
-        times = torch.nn.functional.pad(self.histories.events.time, (1, 0))
-        return times.gather(1, self.histories.length[:, None])[:, 0]
-
-    @property
-    def informative(self) -> bool:
-        """Whether any case has had an event or a silence."""
-        return bool((self.histories.length > 0).any() | (self.now > 0).any())
-
-    def first_window(self, model: Model, sites: Sites, case: Tensor) -> Window:
-        """What the next gap is conditioned on, for rows of these cases."""
-        conventions = model.conventions
-        opening = (self.histories.length == 0) & conventions.opens_with_event
-        # Events at `now` are in the history, so a known `now` rules out a further tie.
-        silence = (self.now - self.last).clamp(min=conventions.resolution).nan_to_num(0)
-        silence = silence.masked_fill(opening, 0)
-        return Window(
-            silence=silence[case] if sites.timed and silence.any() else None,
-            opening=opening[case] if opening.any() else None,
-        )
 
 
 @dataclass(frozen=True)
@@ -81,12 +27,6 @@ class Task:
 
     def take(self, cases: Tensor) -> "Task":
         return replace(self, present=self.present.take(cases))
-
-    @cached_property
-    def filters(self) -> bool:
-        """Whether the history says something about latent sites, or about priors never fitted."""
-        unfitted = self.sites.priors and learns_from_history(self.model)
-        return (self.sites.latent or unfitted) and bool(self.present.histories.length.any())
 
     @cached_property
     def state(self) -> State:
@@ -107,9 +47,28 @@ class Task:
         for query, tracker in zip(self.queries, self.trackers, strict=True):
             whole = query.scope == "case"
             cursor = tracker.follow(present.histories) if whole else tracker.start(len(present))
-            node = torch.where(present.finished, tracker.ending[cursor.node], cursor.node)
+            ended, over = Cursor(tracker.ending[cursor.node], cursor.registers), present.finished
+            if whole and tracker.timers:
+                # The silence up to now may have passed a deadline. That settles the query if an
+                # ending after the last event, which the silence leaves possible, would agree.
+                late = tracker.wait(cursor, present.now.nextafter(present.now + 1))
+                agree = tracker.given[late.node] == tracker.given[ended.node]
+                agree &= tracker.outcome(late) == tracker.outcome(ended)
+                over = over | (tracker.decided[late.node] & agree)
+            node = torch.where(over, ended.node, cursor.node)
             cursors.append(Cursor(tracker.reach(node), cursor.registers))
         return tuple(cursors)
+
+    def deadlines(self, particles: Population) -> tuple[Tensor | None, list[Tensor]]:
+        """Each particle's gap after which an event finds every query decided (None if no particle
+        has one), and the node in which each query then is.
+        """
+        if not any(tracker.timers for tracker in self.trackers):
+            return None, [cursor.node for cursor in particles.cursors]
+        each = [t.last_moment(c) for t, c in zip(self.trackers, particles.cursors, strict=True)]
+        moment = torch.stack([moment for moment, _ in each]).amax(0)
+        limit = moment + self.zero[particles.cases.index] - particles.time
+        return limit if moment.isfinite().any() else None, [node for _, node in each]
 
     def horizon(self, cursors: tuple[Cursor, ...]) -> Tensor:
         """The most further events that each row can need."""

@@ -96,6 +96,8 @@ class Answer(Run):
         unit = f" {self.unit}" if self.unit else ""
         if self.value == math.inf and self.interval[0] == math.inf:
             return "infinite (never)"
+        if math.isnan(self.value):
+            return "no value"
         if self.stderr == 0:
             return f"{self.value:.7g}{unit} exactly"
         if math.isnan(self.stderr):

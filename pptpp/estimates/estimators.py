@@ -1,4 +1,17 @@
-"""From outcomes to a value with its error bar, its certain bounds and its warnings."""
+"""From weighted outcomes to a value with its error bar, its certain bounds and its warnings.
+
+Each decided path has a weight w and an outcome y. Over the paths that met the condition, let
+SUM = Σ w y and GIVEN = Σ w, and let OPEN be the weight that was never decided. Then
+
+    value = SUM / (GIVEN + OPEN)
+
+The totals are sums over independent units u, of which a stratum h has n_h. By the delta method,
+
+    r_u     = (SUM_u - value × (GIVEN_u + OPEN_u)) / (GIVEN + OPEN)
+    stderr² = Σ_h n_h / (n_h - 1) × Σ_{u in h} (r_u - mean of r in h)²
+
+A quantile inverts the same estimate of the cdf.
+"""
 
 import math
 from collections.abc import Sequence
@@ -78,6 +91,8 @@ def shortfall(query: Estimand, outcomes: Outcomes, rtol: float | None, atol: flo
     low, high = found.interval
     if low == high or found.value == math.inf:
         return 0.0
+    if math.isnan(found.value):
+        return math.inf
     tolerance = max(atol or 0.0, (rtol or 0.0) * abs(found.value))
     return (high - low) / 2 / tolerance if tolerance else math.inf
 
@@ -92,7 +107,7 @@ def mean(outcomes: Outcomes, bounds: tuple[float, float] = _UNIT_RANGE) -> Estim
     lower, upper = _certain_bounds(outcomes, bounds)
     value = min(max(value, lower), upper)
     if not outcomes.sampled:
-        return Estimate(value, math.nan, (lower, upper), lower, upper, undecided)
+        return Estimate(lower, math.nan, (lower, upper), lower, upper, undecided)
 
     units = outcomes.units
     parts = outcomes.deviations(units[:, SUM] - value * (units[:, GIVEN] + units[:, OPEN])) / weight
@@ -198,6 +213,9 @@ def quantile(outcomes: Outcomes, level: float, bounds: tuple[float, float]) -> E
         return Estimate(lower, 0.0, (lower, lower), lower, lower, undecided)
     if not outcomes.sampled:
         return Estimate(lower, math.nan, (lower, upper), lower, upper, undecided)
+
+    if undecided > 1 - level:
+        return Estimate(math.nan, math.nan, (lower, upper), lower, upper, undecided)
 
     sides = [
         mean(outcomes.restricted(side)) for side in (leaves.value <= value, leaves.value < value)

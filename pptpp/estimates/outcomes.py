@@ -120,3 +120,27 @@ def pool(rounds: Sequence[Outcomes], weights: Sequence[float]) -> Outcomes:
         leaves=leaves,
         steered=surest.steered,
     )
+
+
+def mixture(draws: Sequence[Outcomes], weights: np.ndarray) -> Outcomes:
+    """The weighted mean over draws of a model's parameters, each of which is one unit."""
+    if draws[0].exact:
+        return draws[0]
+    shared = list(zip(draws, weights, strict=True))
+    units = np.array([share * each.total for each, share in shared])
+    parts = [
+        (own.value, share * own.weight, np.full(len(own.value), unit), own.certain)
+        for unit, (each, share) in enumerate(shared)
+        if (own := each.leaves) is not None
+    ]
+    return Outcomes(
+        total=units.sum(0),
+        raw=weights @ np.array([each.raw for each in draws]),
+        units=units,
+        stratum=np.zeros(len(units), int),
+        gains=np.concatenate([share * each.gains for each, share in shared]),
+        sure=np.zeros(4),
+        unsure=1.0,
+        size=sum(each.size for each in draws),
+        leaves=Leaves(*map(np.concatenate, zip(*parts, strict=True))) if parts else None,
+    )

@@ -54,7 +54,7 @@ class Encoded:
         length, offset = stop - begin, self.offsets[case]
         position = torch.arange(pieces.read.max(initial=0), device=case.device)
         at = torch.where(position < length[:, None], (offset + begin)[:, None] + position, -1)
-        events = Event(self.events.gap[at], self.events.mark[at], self.events.time[at])
+        events = self.events.take(at)
         last = offset + stop == self.offsets[case + 1]
         return Record(
             Histories(self.cases.take(case), events, length),
@@ -119,7 +119,9 @@ def encode_flat(model: Model, log: Log, sites: Sites, resolution: float) -> Enco
 
     seen = conventions.seen(tensor(gap, 1.0), sites.gap_dtype)
     seen[-1] = 1.0
-    events = Event(seen, tensor(_mark_indices(model, log)[log.mark], 0), tensor(time, 0.0))
+    events = Event(
+        gap=seen, mark=tensor(_mark_indices(model, log)[log.mark], 0), time=tensor(time, 0.0)
+    )
     finished, unwatched = log.finished & sites.ends, log.unwatched
     if conventions.last_marks is not None:
         # An ending that the training log never showed would be impossible, and a silence is not.

@@ -22,7 +22,7 @@ from pptpp.learning.pieces import Pieces
 from pptpp.learning.predictive import predictive_batches
 from pptpp.learning.reading import as_log
 from pptpp.learning.scoring import Scored, check_finite
-from pptpp.protocol import Model, gap_of, probe, running
+from pptpp.protocol import Model, gap_of, outer_handlers, probe, running
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -113,7 +113,7 @@ def evaluate(model: Model, log: Any) -> Evaluation:
     log = log.take(log.unwatched <= log.lengths)
     if not len(log.mark):
         raise Error("The log has no events to score.")
-    sites = probe(model)
+    sites = probe(model, outer_handlers())
     data = encode_scored(model, log, sites)
     nll = torch.zeros(len(log), 3, dtype=torch.float64, device=model.device)
     columns: dict[str, list[Tensor]] = defaultdict(list)

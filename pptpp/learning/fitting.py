@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pyro
 import torch
 
 from pptpp.errors import Error, quoted
@@ -15,15 +14,14 @@ from pptpp.events.watching.lapses import find_lapses, lapsed
 from pptpp.events.watching.report import reopening
 from pptpp.learning import processes
 from pptpp.learning.conventions import conventions_of, fitted_on
-from pptpp.learning.encoding import Encoded, copies, encode_scored, unit_factor
+from pptpp.learning.encoding import copies, encode_scored, unit_factor
 from pptpp.learning.maximum_likelihood import fit_weights
-from pptpp.learning.pieces import Pieces
 from pptpp.learning.posterior import fit_posterior
 from pptpp.learning.reading import as_log
 from pptpp.learning.settings import settings_for
 from pptpp.learning.tensor_files import CHECKPOINT
 from pptpp.models.registry import DEFAULT, build
-from pptpp.protocol import Model, Sites, isolated, probe, running
+from pptpp.protocol import Model, Sites, isolated, outer_handlers, probe, running
 from pptpp.writing import FilePath, check_output
 
 
@@ -48,6 +46,7 @@ def fit(
         raise Error(f"seed must be a whole number from 0, and not {seed!r}.")
     if checkpoint is not None:
         check_output(checkpoint, CHECKPOINT, inputs=[log.provenance and log.provenance.source])
+    outer_handlers()
     with isolated(int(seed)):
         if not isinstance(model, Model):
             kind = model or (DEFAULT if log.time is not None else "lstm")
@@ -142,7 +141,6 @@ def _learn(
         counts = copies(weight * weight.sum() / (weight @ weight))
         log = log.take(np.repeat(np.arange(len(log)), counts))
     data = encode_scored(model, log, sites)
-    _check_parameters(model, data)
     processes.join(model.device)
     if sites.priors:
         fit_posterior(model, data, given, seed, progress)
@@ -150,19 +148,3 @@ def _learn(
         checked = None if held_out is None else encode_scored(model, held_out, sites)
         settings = settings_for(model, len(log.mark), given)
         fit_weights(model, data, checked, settings, seed, checkpoint, progress)
-
-
-def _check_parameters(model: Model, data: Encoded) -> None:
-    """Refuse a parameter that lives in Pyro's global store alone: it would be lost after `fit`."""
-    few = data.pad(Pieces.whole(np.minimum(data.lengths, 2)).take(slice(8)))
-    # With `module_local_params`, Pyro would keep it in the model's own store, and raise first.
-    with pyro.settings.context(module_local_params=False), pyro.get_param_store().scope():
-        pyro.poutine.trace(model).get_trace(few)
-        stored = dict(pyro.get_param_store().named_parameters())
-    own = {id(weight) for weight in model.parameters()}
-    for name, weight in stored.items():
-        if id(weight) not in own:
-            raise Error(
-                f'{type(model).__name__} calls pyro.param("{name}"), which would not be kept with '
-                "the model. Make it an attribute: a torch.nn.Parameter or a PyroParam."
-            )

@@ -7,18 +7,25 @@ tensor([0, 0, 2])
 """
 
 from pptpp.montecarlo.groups import GOLDEN, SILVER, Groups
+from pptpp.montecarlo.laplace import Laplace, fit_laplace, stencil
+from pptpp.montecarlo.quantiles import from_scores
 from pptpp.montecarlo.resampling import locate, systematic, threshold
 from pptpp.montecarlo.streams import Streams
-from pptpp.montecarlo.weights import effective_count, pareto_k
+from pptpp.montecarlo.weights import collapsed, effective_count, pareto_k
 
 __all__ = [
     "GOLDEN",
     "SILVER",
     "Groups",
+    "Laplace",
     "Streams",
+    "collapsed",
     "effective_count",
+    "fit_laplace",
+    "from_scores",
     "locate",
     "pareto_k",
+    "stencil",
     "systematic",
     "threshold",
 ]

@@ -47,6 +47,12 @@ class Groups:
         """The largest of each group's values, which are not negative; 0 for an empty group."""
         return values.new_zeros(self.count).scatter_reduce_(0, self.index, values, "amax")
 
+    def logsumexp(self, values: Tensor) -> Tensor:
+        """log Σ exp of each group's values; -inf for an empty group."""
+        top = values.new_full((self.count,), -torch.inf)
+        top = top.scatter_reduce_(0, self.index, values, "amax").nan_to_num(neginf=0.0)
+        return self.sum((values - top[self.index]).exp()).log() + top
+
     def lattice(self, shift: Tensor, step: float) -> Tensor:
         """A uniform number a row, from one `shift` a group, even over any few neighbouring rows."""
         return (shift[self.index] + self.rank.double() * step).frac().clamp(min=1e-16)

@@ -4,6 +4,9 @@ import warnings
 
 import numpy as np
 
+# Below this effective count, a self-normalised mean and its error are those of one or two draws.
+_FEWEST_EFFECTIVE = 5
+
 
 def effective_count(weights: np.ndarray) -> float:
     """Kish's effective sample size."""
@@ -11,6 +14,11 @@ def effective_count(weights: np.ndarray) -> float:
     if not 0 < largest < np.inf:
         return 0.0
     return float((weights / largest).sum() ** 2 / np.square(weights / largest).sum())
+
+
+def collapsed(effective: float, count: float) -> bool:
+    """Whether so few of `count` weights are `effective` that their spread shows no error."""
+    return effective < min(_FEWEST_EFFECTIVE, count / 2)
 
 
 def pareto_k(weights: np.ndarray) -> float:

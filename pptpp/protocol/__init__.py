@@ -17,17 +17,18 @@ tensor([[0.2500, 0.7500]], dtype=torch.float64)
 
 from pptpp.protocol.conventions import FEW_CASES, Attribute, Conventions, Export
 from pptpp.protocol.gaps import Gap, gap_of
-from pptpp.protocol.isolation import isolated, running
+from pptpp.protocol.isolation import isolated, outer_handlers, running
 from pptpp.protocol.mixture import LogNormalMixture
 from pptpp.protocol.model import Model
 from pptpp.protocol.priors import draw_priors, hold, priors
+from pptpp.protocol.probing import probe
 from pptpp.protocol.records import (
     Cases,
     Event,
     Histories,
     Record,
 )
-from pptpp.protocol.sites import Emission, Sites, emit, per_row, probe
+from pptpp.protocol.sites import Emission, Sites, emit
 from pptpp.protocol.states import State
 
 __all__ = [
@@ -50,7 +51,7 @@ __all__ = [
     "gap_of",
     "hold",
     "isolated",
-    "per_row",
+    "outer_handlers",
     "priors",
     "probe",
     "running",

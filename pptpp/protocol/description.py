@@ -1,9 +1,15 @@
 """What a model is, in a few lines."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from pptpp.errors import quoted
-from pptpp.protocol.model import Model
 from pptpp.protocol.priors import priors
-from pptpp.protocol.sites import probe
+from pptpp.protocol.probing import probe
+
+if TYPE_CHECKING:
+    from pptpp.protocol.model import Model
 
 _SHOWN = 8
 # What each value of `Model.stopped` says of a fit.
@@ -24,10 +30,10 @@ def describe(model: Model) -> str:
     conventions = model.conventions
     facts = {"marks": f"{len(model.marks):,}: {_listed(model.marks)}"}
     try:
-        sites = probe(model)
+        uncertain, sites = tuple(priors(model)), probe(model)
     except Exception as fault:
         # A model is printed while it is being written, and printing it must not fail.
-        facts["fault"] = f"{type(fault).__name__}: {fault}"
+        facts["fault"], uncertain = f"{type(fault).__name__}: {fault}", ()
     else:
         unit = f"in {model.unit}" if model.unit else "in plain numbers"
         facts["time"] = unit + ", on the calendar" * conventions.dated if sites.timed else "none"
@@ -36,7 +42,7 @@ def describe(model: Model) -> str:
     if conventions.attributes:
         facts["attributes"] = _listed(tuple(each.name for each in conventions.attributes))
     facts["parameters"] = f"{sum(weight.numel() for weight in model.parameters()):,}"
-    if uncertain := tuple(priors(model)):
+    if uncertain:
         draws = max(map(len, model.posterior.values()), default=0)
         facts["priors"] = _listed(uncertain) + f", with {draws:,} posterior draws" * bool(draws)
     cases = conventions.cases

@@ -1,100 +1,141 @@
-"""The likelihood of a model with latent sites, by a bootstrap particle filter on each case.
+"""The particle filter, which sums over latent sites in the likelihood and in answers.
+
+It is a bootstrap filter. Particles draw their latent sites from the model, and are weighted by the
+likelihood of each step. They come in islands, which never mix and so show the filter's error. An
+island is resampled when its effective sample size falls below half.
 
 Its gradient is that of Ścibior and Wood (2021), "Differentiable particle filtering without
 modifying the forward pass": a draw adds `x - x.detach()` to a particle's log weight, where x is the
 draw's log probability. That changes no value, and makes the gradient consistent.
 """
 
+from __future__ import annotations
+
 import math
 import warnings
-from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
+from pptpp.montecarlo import Groups, systematic
 from pptpp.protocol.blending import blend
 from pptpp.protocol.gaps import gap_of
+from pptpp.protocol.latents import Latents, NormalScores, begin
 from pptpp.protocol.likelihood import Scores, Steps, score, steps_of
-from pptpp.protocol.model import Model
 from pptpp.protocol.records import Record
-from pptpp.protocol.sites import per_row
+from pptpp.protocol.sites import Sites
+from pptpp.protocol.states import State
+
+if TYPE_CHECKING:
+    from pptpp.protocol.model import Model
 
 TRAINING_PARTICLES, SCORING_PARTICLES = 64, 512
 # A log-likelihood that is expected to be too low by more than this for each event earns a warning.
 _BIAS = 0.02
 
 
-class _Drawn(per_row):
-    """Draws latent sites out of sight of other handlers, and sums their part in the gradient."""
+@dataclass(frozen=True)
+class Stage:
+    """The particles of the cases that reach `position`, each in one of the filter's `slots`.
 
-    def __init__(self, rows: int) -> None:
-        super().__init__(rows)
-        self.score: Any = 0.0
+    Their log weights are `before` and `after` this step, which is the `last` for some of them.
+    Only the `scored` ones have `scores`.
+    """
 
-    def _pyro_sample(self, msg: Any) -> None:
-        super()._pyro_sample(msg)
-        msg["stop"] = True
+    position: int
+    slots: Tensor
+    state: State
+    before: Tensor
+    after: Tensor
+    last: Tensor
+    scored: Tensor
+    scores: Scores | None
 
-    def _pyro_post_sample(self, msg: Any) -> None:
-        if torch.is_grad_enabled() and not (msg["is_observed"] or msg["fn"].has_rsample):
-            log_prob = msg["fn"].log_prob(msg["value"]).reshape(self.rows, -1).sum(1)
-            self.score = self.score + log_prob - log_prob.detach()
+
+def particle_filter(
+    model: Model,
+    sites: Sites | None,
+    record: Record,
+    case: Tensor,
+    islands: Groups,
+    scores_at: Callable[[int, Tensor], NormalScores | None],
+) -> Iterator[Stage]:
+    """Filter with a particle for each entry of `case`. Each scored particle costs a model call.
+
+    `scores_at(events so far, slots)` gives the randomness; None leaves it to torch's generator.
+    """
+    histories = record.histories
+    # Events that the likelihood leaves out still say what the latent sites were.
+    every = steps_of(model, replace(record, context=record.context * 0))
+    slots, moves = torch.arange(len(case), device=case.device), False
+    state, log_weight = begin(model, sites, histories.cases.take(case), scores_at(0, slots))
+    for position in range(every.mark.shape[1]):
+        steps = every.take(case[slots], position)
+        scored, scores, after = steps.scored, None, log_weight
+        if len(rows := scored.nonzero()[:, 0]):
+            own = state if len(rows) == len(slots) else model.select(state, rows)
+            scores = score(model, own, steps.take(rows), record.resolution)
+            after = log_weight.index_add(0, rows, scores.total)
+        last = histories.length[case[slots]] == position
+        yield Stage(position, slots, state, log_weight, after, last, scored, scores)
+        if not len(rows := (~last).nonzero()[:, 0]):
+            return
+        slots, log_weight = slots[rows], after[rows]
+        draws = scores_at(position + 1, slots)
+        # Copies of a particle differ only once `update` draws, so until then resampling is a loss.
+        if moves:
+            offsets = torch.randn_like(log_weight) if draws is None else draws("resample", 0)
+            groups = Groups(islands.index[slots], islands.count)
+            parent, log_weight = _resampled(groups, log_weight, torch.special.ndtr(offsets))
+            rows = rows[parent]
+        with Latents(model, "update", len(rows), sites, draws) as latents:
+            state = model.update(model.select(state, rows), histories.event(case[slots], position))
+        log_weight, moves = log_weight + latents.log_weight, moves or bool(latents.drawn)
+
+
+def _resampled(islands: Groups, log_weight: Tensor, uniform: Tensor) -> tuple[Tensor, Tensor]:
+    """Each particle's parent and log weight, once each uneven island is resampled."""
+    index, plain = islands.index, log_weight.detach()
+    mean = (islands.logsumexp(plain) - islands.sizes.log())[index]
+    copies = (plain - mean).exp().nan_to_num(1.0)
+    uneven = (islands.sum(copies.square()) > 2 * islands.sizes)[index]
+    parent = torch.arange(len(index), device=index.device)
+    if not uneven.any():
+        return parent, log_weight
+    # An offset clear of 0 and 1 keeps rounding from changing the number of particles.
+    offset = uniform[islands.edges[:-1].clamp(max=len(index) - 1)].clamp(1e-6, 1 - 1e-6)
+    parent = torch.where(uneven, systematic(islands, copies[:, None], offset)[0], parent)
+    return parent, log_weight[parent] + torch.where(uneven, mean - plain[parent], 0.0)
 
 
 def filtered(model: Model, record: Record) -> Iterator[tuple[Tensor, Tensor, Steps, Scores]]:
     """As `score_all` gives them, the scored steps of one position after another."""
     count = TRAINING_PARTICLES if model.training else SCORING_PARTICLES
-    histories, wanted = record.histories, steps_of(model, record).scored
-    # Events that are not scored still say what the latent sites were.
-    every = steps_of(model, replace(record, context=record.context * 0))
-    case = torch.arange(len(histories.length), device=histories.length.device)
-    with _Drawn(len(case) * count) as drawn:
-        state = model.start(histories.cases.take(case.repeat_interleave(count)))
-    log_weight = record.silence.new_zeros(len(case) * count)
+    wanted, cases = steps_of(model, record), len(record.silence)
+    halves = Groups.of_sizes(record.context.new_full((2 * cases,), count // 2))
     variance = 0.0
-    for position in range(wanted.shape[1]):
-        log_weight = (log_weight.flatten() + drawn.score).view(-1, count)
-        steps = every.take(case.repeat_interleave(count), position)
-        scores = score(model, state, steps, record.resolution)
-        if (kept := wanted[case, position]).any():
-            row, blended = case[kept], _blended(log_weight, scores, kept)
-            yield row, torch.full_like(row, position), every.take(row, position), blended
-        log_weight = (log_weight + scores.total.view(-1, count)).log_softmax(1)
-        going = position < histories.length[case]
+    for stage in particle_filter(model, None, record, halves.index // 2, halves, lambda *_: None):
+        case = stage.slots[::count] // count
+        if stage.scores is not None:
+            row, before = case[stage.scored[::count]], stage.before[stage.scored].view(-1, count)
+            if (kept := wanted.scored[row, stage.position]).any():
+                row, scores = row[kept], _blended(before, stage.scores, kept)
+                if stage.position == 0:
+                    scores = replace(scores, start=(before[kept] - math.log(count)).logsumexp(1))
+                position = torch.full_like(row, stage.position)
+                yield row, position, wanted.take(row, stage.position), scores
         # The halves are separate filters, so the gap between their likelihoods shows the noise.
-        halves = log_weight.detach()[~going].unflatten(1, (2, count // 2)).logsumexp(2)
-        variance += float(halves.diff().square().clamp(max=100).sum()) / 4
-        if not going.any():
-            break
-        parent, log_weight = _resampled(log_weight[going])
-        rows, case = (going.nonzero() * count + parent).flatten(), case[going]
-        event = histories.event(case.repeat_interleave(count), position)
-        with _Drawn(len(rows)) as drawn:
-            state = model.update(model.select(state, rows), event)
-    if not model.training and variance / 2 > _BIAS * int(every.scored.sum()):
+        ended = stage.after.detach()[stage.last].view(-1, 2, count // 2).logsumexp(2)
+        variance += float(ended.diff().square().clamp(max=100).sum()) / 4
+    if not model.training and variance / 2 > _BIAS * int(wanted.scored.sum()):
         warnings.warn(
             f"Few draws of the latent sites of {type(model).__name__} explain the events, so its "
             "likelihood is noisy and too low. Draw them with the help of the event in update.",
             stacklevel=1,
         )
-
-
-def _resampled(log_weight: Tensor) -> tuple[Tensor, Tensor]:
-    """Each particle's parent and log weight, once each half that has grown uneven is resampled."""
-    size = log_weight.shape[1] // 2
-    halves, own = log_weight.view(-1, size), torch.arange(size, device=log_weight.device)
-    chance = halves.detach().softmax(1)
-    uneven = chance.square().sum(1, keepdim=True) > 2 / size
-    shares = (own + torch.rand_like(chance[:, :1])) / size
-    picks = torch.searchsorted(chance.cumsum(1), shares, right=True).clamp(max=size - 1)
-    parent = torch.where(uneven, picks, own)
-    inherited = halves.gather(1, parent)
-    mean = halves.detach().logsumexp(1, keepdim=True) - math.log(size)
-    weights = inherited + torch.where(uneven, mean - inherited.detach(), 0.0)
-    first = own.new_tensor([0, size]).repeat_interleave(size)
-    return first + parent.view_as(log_weight), weights.view_as(log_weight)
 
 
 def _blended(log_weight: Tensor, scores: Scores, kept: Tensor) -> Scores:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from inspect import getattr_static
 from typing import Any, Protocol
 
 import torch
@@ -14,6 +15,7 @@ from pptpp.protocol.families import EXPONENTIAL, FAMILIES, LOGNORMAL, Family, bi
 from pptpp.protocol.mixture import LogNormalMixture
 
 FOREVER = 1e300
+_TRANSFORMED_SUPPORT = vars(distributions.TransformedDistribution)["support"]
 
 
 class Gap(Protocol):
@@ -21,6 +23,9 @@ class Gap(Protocol):
 
     def log_survival(self, gap: Tensor) -> Tensor:
         """log P(next gap > `gap`), for 0 ≤ `gap` ≤ inf; differentiable in the parameters."""
+
+    def log_density(self, gap: Tensor) -> Tensor:
+        """The log density at `gap`, which is positive; -inf outside the support."""
 
     def log_never(self, like: Tensor) -> Tensor | None:
         """The log of the mass at infinity; None if there certainly is none."""
@@ -34,7 +39,9 @@ def gap_of(distribution: Any) -> Gap:
     while isinstance(distribution, ExpandedDistribution | MaskedDistribution):
         distribution = distribution.base_dist
     if isinstance(distribution, LogNormalMixture):
-        return _Mixture(LOGNORMAL, (distribution.loc, distribution.scale), distribution.logits)
+        return _Mixture(
+            distribution, LOGNORMAL, (distribution.loc, distribution.scale), distribution.logits
+        )
     if not hasattr(distribution, "log_survival"):
         mixed = isinstance(distribution, distributions.MixtureSameFamily)
         part = distribution.component_distribution if mixed else distribution
@@ -42,17 +49,39 @@ def gap_of(distribution: Any) -> Gap:
             if isinstance(part, kind):
                 values = tuple(getattr(part, name) for name in family.parameters)
                 if not mixed:
-                    return _Mixture(family, tuple(value[..., None] for value in values), None)
+                    return _Mixture(
+                        distribution, family, tuple(value[..., None] for value in values), None
+                    )
                 choice = distribution.mixture_distribution
                 # Categorical clamps a probability of 0 when it works out its logits.
                 logits = choice.probs.log() if given_probs(choice) else choice.logits
-                return _Mixture(family, values, logits)
-    return _Generic(distribution)
+                return _Mixture(distribution, family, values, logits)
+    return GenericGap(distribution)
 
 
 def given_probs(distribution: Any) -> bool:
     """Whether a Bernoulli or Categorical was made from probabilities, whose zeros are exact."""
     return "probs" in vars(distribution) and not distribution.probs.requires_grad
+
+
+def _bounds(distribution: Any) -> tuple[Any, Any]:
+    """The least and the greatest gap that a distribution allows; None where it does not say."""
+    if getattr_static(distribution, "support", None) is _TRANSFORMED_SUPPORT:
+        # Its own `support` is all that its last transform could give.
+        low, high = _bounds(distribution.base_dist)
+        ends = [
+            torch.as_tensor(0.0 if low is None else low),
+            torch.as_tensor(math.inf if high is None else high),
+        ]
+        for transform in distribution.transforms:
+            ends = [transform(end) for end in ends]
+        return ends[0].minimum(ends[1]), ends[0].maximum(ends[1])
+    try:
+        support = distribution.support
+    except NotImplementedError:
+        return None, None
+    lowest = -math.inf if support is constraints.real else getattr(support, "lower_bound", None)
+    return lowest, getattr(support, "upper_bound", None)
 
 
 def _between(uniform: Tensor, log_low: Tensor | float, log_high: Tensor | float) -> Tensor:
@@ -71,6 +100,7 @@ def _within(gap: Tensor, low: Tensor | None, high: Tensor | None) -> Tensor:
 class _Mixture:
     """One of `FAMILIES`, or a mixture of one; the parameters' last axis is the component."""
 
+    distribution: Any
     family: Family
     parameters: tuple[Tensor, ...]
     logits: Tensor | None
@@ -91,6 +121,9 @@ class _Mixture:
         if self.logits is None:
             return parts[..., 0]
         return (self.logits.double().log_softmax(-1) + parts).logsumexp(-1).clamp(max=0)
+
+    def log_density(self, gap: Tensor) -> Tensor:
+        return self.distribution.log_prob(gap).double()
 
     def log_never(self, like: Tensor) -> Tensor | None:
         if self.family is EXPONENTIAL and (self.parameters[0] == 0).any():
@@ -126,7 +159,7 @@ class _Mixture:
         return _within(gap, low, high)
 
 
-class _Generic:
+class GenericGap:
     """Any distribution with `log_survival` or `cdf`, inverted by bisection.
 
     It may offer `invert_survival(log_survival)` as a faster way.
@@ -134,15 +167,8 @@ class _Generic:
 
     def __init__(self, distribution: Any) -> None:
         self.distribution = distribution
-        try:
-            support = distribution.support
-        except NotImplementedError:
-            support = None
-        self.lowest = getattr(support, "lower_bound", None)
-        self.highest = getattr(support, "upper_bound", None)
-        signed = support is constraints.real or (
-            self.lowest is not None and (torch.as_tensor(self.lowest) < 0).any()
-        )
+        self.lowest, self.highest = _bounds(distribution)
+        signed = self.lowest is not None and (torch.as_tensor(self.lowest) < 0).any()
         if signed and (distribution.cdf(torch.zeros(())) > 1e-6).any():
             raise Error(
                 f'The distribution at the site "gap", {type(distribution).__name__}, can be '
@@ -165,6 +191,18 @@ class _Generic:
                     "neither log_survival nor cdf. Give it one of them."
                 ) from missing
         return torch.where(gap > 0, value, 0.0)
+
+    def log_density(self, gap: Tensor) -> Tensor:
+        # Outside the support, torch's formulas go on as if inside it.
+        outside = gap < (0 if self.lowest is None else self.lowest)
+        outside = outside if self.highest is None else outside | (gap > self.highest)
+        if not outside.any():
+            return self.distribution.log_prob(gap).double()
+        # A stand-in within the support keeps NaN out of the other rows' gradient.
+        with torch.no_grad():
+            median = self.draw(torch.full_like(gap, 0.5).double(), None, None).to(gap)
+        inside = self.distribution.log_prob(torch.where(outside, median, gap))
+        return inside.double().masked_fill(outside, -math.inf)
 
     def log_never(self, like: Tensor) -> Tensor | None:
         value = self.log_survival(torch.full_like(like, FOREVER))

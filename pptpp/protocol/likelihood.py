@@ -10,9 +10,12 @@ resolution, a step scores
     a silence s   e + (1 - e) S(max(s, r))
 """
 
+from __future__ import annotations
+
 import math
-from dataclasses import dataclass, fields
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass, fields, replace
+from typing import TYPE_CHECKING, Any
 
 import torch
 from pyro.poutine.messenger import Messenger
@@ -20,11 +23,14 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid, pad
 
 from pptpp.protocol.gaps import FOREVER, gap_of, given_probs
+from pptpp.protocol.latents import NoLatents, begin
 from pptpp.protocol.mixture import LogNormalMixture
-from pptpp.protocol.model import Model
-from pptpp.protocol.records import Record
+from pptpp.protocol.records import Histories, Record
 from pptpp.protocol.sites import SITES
 from pptpp.protocol.states import State
+
+if TYPE_CHECKING:
+    from pptpp.protocol.model import Model
 
 
 @dataclass(frozen=True)
@@ -43,7 +49,7 @@ class Steps:
     finished: Tensor
     silence: Tensor
 
-    def take(self, *index: Any) -> "Steps":
+    def take(self, *index: Any) -> Steps:
         """The steps at `index`."""
         return Steps(*(getattr(self, each.name)[index] for each in fields(self)))
 
@@ -57,18 +63,20 @@ class Steps:
 class Scores:
     """The log-likelihood of each step in three parts, with the distribution at each site.
 
-    A silence counts towards `end` if the model has that site, and otherwise towards `gap`.
+    A silence counts towards `end` if the model has that site, and otherwise towards `gap`. A
+    case's first step also has the log probability of the sites that `start` observes.
     """
 
     end: Tensor
     gap: Tensor
     mark: Tensor
     sites: dict[str, Any]
+    start: Tensor | float = 0.0
 
     @property
     def total(self) -> Tensor:
         """The log-likelihood of each step."""
-        return self.end + self.gap + self.mark
+        return self.end + self.gap + self.mark + self.start
 
 
 def steps_of(model: Model, record: Record) -> Steps:
@@ -99,7 +107,7 @@ class _Replay(Messenger):
     def _pyro_sample(self, msg: Any) -> None:
         if msg["name"] in SITES:
             self.sites[msg["name"]], msg["value"] = msg["fn"], self.values[msg["name"]]
-        msg["done"] = msg["stop"] = msg["name"] in SITES or "_deterministic" in msg["infer"]
+            msg["done"] = msg["stop"] = True
 
 
 def score(model: Model, state: State, steps: Steps, resolution: float) -> Scores:
@@ -113,10 +121,10 @@ def score(model: Model, state: State, steps: Steps, resolution: float) -> Scores
     # The log chance that a case which goes on shows no event for as long as it was watched.
     unseen = torch.full_like(mark, -math.inf)
     if "gap" in sites:
-        gap = torch.where(steps.waited, sites["gap"].log_prob(steps.gap), 0.0).double()
+        gaps = gap_of(sites["gap"])
+        gap = torch.where(steps.waited, gaps.log_density(steps.gap), 0.0)
         if steps.tie.any():
             gap = torch.where(steps.tie, _log_tie(sites["gap"], steps, resolution), gap)
-        gaps = gap_of(sites["gap"])
         if "end" in sites and steps.finished.any():
             with torch.no_grad():
                 defective = gaps.log_never(nothing) is not None
@@ -172,15 +180,46 @@ def _log_tie(fn: Any, steps: Steps, resolution: float) -> Tensor:
     return _log(-gap_of(fn).log_survival(edge).expm1())
 
 
-def score_all(model: Model, record: Record) -> tuple[Tensor, Tensor, Steps, Scores] | None:
-    """Score every step with one call of `emit`; each row comes with its case and position.
+def score_all(
+    model: Model, record: Record, most: int | None = None
+) -> Iterator[tuple[Tensor, Tensor, Steps, Scores]]:
+    """Every scored step of a model without latent sites, each row with its case and position.
 
-    None if there is nothing to score. The model must have no latent sites.
+    They come from one call of `emit`, or from calls on at `most` so many rows.
     """
-    steps = steps_of(model, record)
-    case, position = steps.scored.nonzero(as_tuple=True)
+    every, histories = steps_of(model, record), record.histories
+    case, position = every.scored.nonzero(as_tuple=True)
     if len(case) == 0:
-        return None
-    steps = steps.take(case, position)
-    state = model.unroll(record.histories, case, position)
-    return case, position, steps, score(model, state, steps, record.resolution)
+        return
+    first, observed = begin(model, None, histories.cases)
+    for rows, state in _states(model, histories, first, (case, position), most):
+        steps = every.take(case[rows], position[rows])
+        scores = score(model, state, steps, record.resolution)
+        start = torch.where(position[rows] == 0, observed[case[rows]], 0.0)
+        yield case[rows], position[rows], steps, replace(scores, start=start)
+
+
+def _states(
+    model: Model, histories: Histories, first: State, at: tuple[Tensor, Tensor], most: int | None
+) -> Iterator[tuple[Tensor, State]]:
+    """The states before the steps `at` (case, position), in parts, each with its indices."""
+    case, position = at
+    rows = torch.arange(len(case), device=case.device)
+    opaque = model.overrides("select")
+    if most is not None and opaque and not model.overrides("unroll"):
+        # A state such as a key-value cache may be too large to keep for every step at once.
+        state = first
+        for step in range(int(position.max()) + 1):
+            if step:
+                with NoLatents(model):
+                    state = model.update(state, histories.event(slice(None), step - 1))
+            if len(own := rows[position == step]):
+                yield own, model.select(state, case[own])
+        return
+    with NoLatents(model):
+        state = model.unroll(histories, case, position)
+    if most is None or opaque or len(rows) <= 2 * most:
+        yield rows, state
+    else:
+        # A long case's states come at once, and its far larger distributions in parts.
+        yield from ((own, model.select(state, own)) for own in rows.split(most))

@@ -11,6 +11,9 @@ from torch import Tensor
 from pptpp.display.markup import verbatim
 from pptpp.errors import Error, quoted
 from pptpp.protocol.conventions import Conventions
+from pptpp.protocol.description import describe
+from pptpp.protocol.priors import set_priors
+from pptpp.protocol.program import run
 from pptpp.protocol.records import Attributes, Cases, Event, Histories, Record
 from pptpp.protocol.states import State, map_states
 from pptpp.units import check_unit
@@ -40,9 +43,8 @@ class Model(PyroModule):
         self.options: dict[str, Any] = {}
         # What `prepare` worked out, as named tensors. It is saved with the model.
         self.prepared: dict[str, Tensor] = {}
-        # Draws of each `PyroSample` by site name, draw first; empty unless a fit found them.
-        self.posterior: dict[str, Tensor] = {}
-        # How those draws were found, as [chains, draws a chain]: ArviZ's group of this name.
+        self._posterior: dict[str, Tensor] = {}
+        # How the posterior's draws were found, as [chains, draws a chain]: ArviZ's group.
         self.sample_stats: dict[str, Tensor] = {}
         # (epochs so far, loss per event) at each check of the last `fit`.
         self.learning_curve: list[tuple[float, float]] = []
@@ -117,9 +119,12 @@ class Model(PyroModule):
         `Cases` it draws `steps` steps. `unrolled` gives the same likelihood faster, as the one
         site "likelihood", with any latent sites summed over by a particle filter.
         """
-        from pptpp.protocol.program import run  # which steps models, and so imports this module
-
         run(self, data, steps, weight, unrolled)
+
+    @classmethod
+    def overrides(cls, hook: str) -> bool:
+        """Whether the class has its own version of an optional method."""
+        return getattr(cls, hook) is not getattr(Model, hook)
 
     def split(self, text: str) -> list[str]:
         """The marks of a history that is given as text: its characters."""
@@ -140,6 +145,19 @@ class Model(PyroModule):
         return Cases(size, values, None if origin is None else origins, device, known)
 
     @property
+    def posterior(self) -> dict[str, Tensor]:
+        """Draws of each `PyroSample` by site name, draw first; empty unless a fit found them.
+
+        While there are any, the attribute of that name reads as their mean.
+        """
+        return self._posterior
+
+    @posterior.setter
+    def posterior(self, draws: dict[str, Tensor]) -> None:
+        self._posterior = draws
+        set_priors(self, {site: each.double().mean(0).to(each) for site, each in draws.items()})
+
+    @property
     def device(self) -> torch.device:
         """Where the model's tensors are."""
         tensor: Tensor | None = next(self.parameters(), None)
@@ -147,8 +165,6 @@ class Model(PyroModule):
         return torch.device("cpu") if tensor is None else tensor.device
 
     def __repr__(self) -> str:
-        from pptpp.protocol.description import describe  # which steps models, as `forward` does
-
         return describe(self)
 
     def _repr_html_(self) -> str:

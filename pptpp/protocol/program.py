@@ -1,6 +1,8 @@
 """A model's whole-sequence Pyro program: the loop over `emit` and `update`, in a plate."""
 
-from typing import Any, cast
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, cast
 
 import pyro
 import pyro.distributions as dist
@@ -9,13 +11,15 @@ from pyro import poutine
 from pyro.poutine.messenger import Messenger
 from torch import BoolTensor, Tensor
 
-from pptpp.errors import Error
+from pptpp.errors import Error, quoted
 from pptpp.protocol.filtering import filtered
 from pptpp.protocol.likelihood import score, score_all, steps_of
-from pptpp.protocol.model import Model
 from pptpp.protocol.priors import draw_priors, hold
 from pptpp.protocol.records import Cases, Event, Record
 from pptpp.protocol.sites import SITES
+
+if TYPE_CHECKING:
+    from pptpp.protocol.model import Model
 
 
 def run(model: Model, data: Record | Cases, steps: int, weight: float, unrolled: bool) -> None:
@@ -32,8 +36,8 @@ def run(model: Model, data: Record | Cases, steps: int, weight: float, unrolled:
             _observe(model, data)
         else:
             total = torch.zeros_like(data.silence)
-            parts = filtered(model, data) if data.latent else [score_all(model, data)]
-            for case, _, _, scores in filter(None, parts):
+            parts = filtered(model, data) if data.latent else score_all(model, data)
+            for case, _, _, scores in parts:
                 total = total.index_add(0, case, scores.total)
             with pyro.plate("cases", len(total), dim=-1):
                 pyro.factor("likelihood", total)
@@ -53,7 +57,7 @@ class _Numbered(Messenger):
 def _observe(model: Model, record: Record) -> None:
     histories, every = record.histories, steps_of(model, record)
     longest = histories.events.mark.shape[1]
-    with pyro.plate("cases", len(histories.cases), dim=-1):
+    with pyro.plate("cases", len(histories.cases), dim=-1), _Unenumerated():
         state = model.start(histories.cases)
         for position in range(longest + 1):
             steps = every.take(slice(None), position)
@@ -75,36 +79,56 @@ def _observed(site: str, value: Tensor, log_likelihood: Tensor) -> None:
 
 
 class _Drawn(_Numbered):
-    """Lets one step be drawn, and shows the rest of `emit` the gap as the conventions have it."""
+    """Lets one step be drawn, and shows the rest of `emit` the gap as the conventions have it.
 
-    def __init__(self, model: Model, position: int, like: Tensor) -> None:
+    Once a row has ended, its sites are masked: they have values, and no probability.
+    """
+
+    def __init__(self, model: Model, position: int, alive: Tensor) -> None:
         super().__init__(position)
-        self.conventions = model.conventions
+        self.conventions, self.alive = model.conventions, alive
         self.opening = position == 0 and model.conventions.opens_with_event
-        self.elapsed, self.gap, self.mark = like + 1, like.float() + 1, like.long()
+        self.gap = self.elapsed = torch.ones(len(alive), device=alive.device)
+        self.mark = torch.zeros_like(alive, dtype=torch.long)
 
     def _pyro_sample(self, msg: Any) -> None:
         if self.opening and msg["name"] in ("end", "gap"):
             # Neither is drawn for an opening event.
             msg["value"], msg["done"], msg["stop"] = self.gap * 0, True, True
+        msg["mask"] = self.alive if msg["mask"] is None else self.alive & msg["mask"]
         super()._pyro_sample(msg)
 
     def _pyro_post_sample(self, msg: Any) -> None:
         value = msg["value"]
-        if msg["name"] == f"mark_{self.position}":
+        if msg["name"] == f"end_{self.position}":
+            self.alive = self.alive & (value == 0)
+        elif msg["name"] == f"mark_{self.position}":
             self.mark = value
         elif msg["name"] == f"gap_{self.position}":
             self.elapsed = torch.where(value < self.conventions.resolution, 0, value)
             value = value + self.conventions.opening_gap if self.opening else value
-            self.gap = msg["value"] = self.conventions.seen(value, value.dtype)
+            self.gap = self.conventions.seen(value, value.dtype)
+            msg["value"] = self.gap
 
 
 def _draw(model: Model, cases: Cases, steps: int) -> None:
-    time = zero = torch.zeros(len(cases), dtype=torch.float64, device=cases.device)
-    with pyro.plate("cases", len(cases), dim=-1):
+    time = torch.zeros(len(cases), dtype=torch.float64, device=cases.device)
+    alive = time == 0
+    with pyro.plate("cases", len(cases), dim=-1), _Unenumerated():
         state = model.start(cases)
         for position in range(steps):
-            with _Drawn(model, position, zero) as drawn:
+            with _Drawn(model, position, alive) as drawn:
                 model.emit(state)
-                time = time + drawn.elapsed
-                state = model.update(state, Event(drawn.gap, drawn.mark, time))
+                time, alive = time + drawn.elapsed, drawn.alive
+                state = model.update(state, Event(gap=drawn.gap, mark=drawn.mark, time=time))
+
+
+class _Unenumerated(Messenger):
+    """Refuses parallel enumeration, whose extra axes a state with the batch first cannot have."""
+
+    def _pyro_post_sample(self, msg: Any) -> None:
+        if "_enumerate_dim" in msg["infer"]:
+            raise Error(
+                f"The site {quoted(msg['name'])} cannot be enumerated: a state has the batch "
+                "first. model(record, unrolled=True) sums over latent sites by a particle filter."
+            )

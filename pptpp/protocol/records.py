@@ -1,6 +1,7 @@
 """The records that pass between pptpp and a model."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -45,7 +46,7 @@ class Cases:
         return Cases(len(rows), attributes, origin, self.device, known)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Event:
     """One event a row: its `mark` (an index), its `gap`, and its `time` from the case's start.
 
@@ -56,6 +57,10 @@ class Event:
     gap: Tensor
     mark: Tensor
     time: Tensor
+
+    def take(self, index: Any) -> "Event":
+        """The events at `index`."""
+        return Event(**{name: values[index] for name, values in vars(self).items()})
 
 
 @dataclass(frozen=True)
@@ -72,14 +77,11 @@ class Histories:
 
     def take(self, rows: Tensor) -> "Histories":
         """The histories at the indices `rows`, which may repeat."""
-        events = self.events
-        taken = Event(events.gap[rows], events.mark[rows], events.time[rows])
-        return Histories(self.cases.take(rows), taken, self.length[rows])
+        return Histories(self.cases.take(rows), self.events.take(rows), self.length[rows])
 
     def event(self, rows: Tensor | slice, position: int) -> Event:
         """Event number `position`, from 0, of the cases `rows`."""
-        events, at = self.events, (rows, position)
-        return Event(events.gap[at], events.mark[at], events.time[at])
+        return self.events.take((rows, position))
 
 
 @dataclass(frozen=True)

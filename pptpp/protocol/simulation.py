@@ -1,18 +1,35 @@
-"""Draw futures straight from a model, one step of a batch at a time."""
+"""The forward sampler: futures drawn straight from a model, one step of a batch at a time."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from pptpp.montecarlo import Streams
+from pptpp.errors import Error
+from pptpp.montecarlo import Groups, Streams, collapsed, systematic
+from pptpp.protocol.isolation import running
+from pptpp.protocol.latents import advance, begin, stream_scores
 from pptpp.protocol.model import Model
+from pptpp.protocol.present import Filter, Present, filter_collapsed
+from pptpp.protocol.priors import Draw, hold, learns_from_history, parameter_draw, weigh_draws
 from pptpp.protocol.records import Cases, Event
-from pptpp.protocol.sites import Sites, per_row
+from pptpp.protocol.sites import Sites
 from pptpp.protocol.states import State
-from pptpp.protocol.transition import Transition, Window, realise, transition
+from pptpp.protocol.transition import NextGap, Transition, Window, transition
+
+MOST_EVENTS = 50_000_000
+MOST_EVENTS_IN_A_CASE = 100_000
+# Batches of about this many rows stay in the processor's cache.
+_BATCH = 8192
+# With priors, cases share up to this many draws of them, each of which is a batch of its own.
+_DRAWS = 256
+# Latent sites, and priors that learn from the history, are resampled from at least this many draws.
+_POOL = 1024
 
 
 @dataclass(frozen=True)
@@ -24,7 +41,7 @@ class Stride:
     late: Tensor
     time: Tensor
     mark: Tensor
-    move: Transition
+    transition: Transition
 
 
 def walk(
@@ -38,31 +55,133 @@ def walk(
 ) -> Iterator[Stride]:
     """Step each row of `state`, last active at `time`, until it ends or would pass `until`."""
     path = torch.arange(len(time), device=time.device)
-    step = 0
-    while len(path):
+    for step in itertools.count():
         draws = streams.at(step)
-        moved = transition(model, sites, state, draws.uniforms("gap", path * 0, path), window)
-        goes, mark = realise(moved, draws.uniforms("mark", path * 0, path))
-        time = time + moved.gap
-        late = goes & (time > until)
-        yield Stride(path, goes & ~late, late, time, mark, moved)
-        kept = (goes & ~late).nonzero()[:, 0]
-        event = Event(moved.seen, mark, time)
+        uniform = draws.uniforms("gap", path * 0, path)
+        moved = transition(
+            model, sites, state, len(path), window, partial(NextGap.draw, uniform=uniform)
+        )
+        moved.check_possible()
+        goes, mark = moved.realise(draws.uniforms("mark", path * 0, path))
+        event = Event(gap=moved.seen, mark=mark, time=time + moved.gap)
+        late = goes & (event.time > until)
+        yield Stride(path, goes & ~late, late, event.time, mark, moved)
+        if not len(kept := (goes & ~late).nonzero()[:, 0]):
+            return
         if len(kept) < len(path):
-            state = model.select(state, kept)
-            event = Event(moved.seen[kept], mark[kept], time[kept])
-        path, time, window, step = path[kept], event.time, Window(), step + 1
-        if len(path):
-            with per_row(len(path)):
-                state = model.update(state, event)
+            state, event, path = model.select(state, kept), event.take(kept), path[kept]
+        state = advance(model, sites, state, event, stream_scores(draws, path * 0, path))
+        time, window = event.time, Window()
 
 
 def walk_new_cases(
     model: Model, sites: Sites, cases: Cases, streams: Streams, until: float = math.inf
 ) -> Iterator[Stride]:
-    """`walk` from the start of `cases`. The caller holds any priors."""
-    with per_row(len(cases)):
-        state = model.start(cases)
-    time = torch.zeros(len(cases), dtype=torch.float64, device=model.device)
-    window = Window(opening=time == 0 if model.conventions.opens_with_event else None)
-    return walk(model, sites, state, time, window, streams, until)
+    """`walk` from the start of `cases`, whatever `start` observes. The caller holds any priors."""
+    path = torch.arange(len(cases), device=model.device)
+    state, _ = begin(model, sites, cases, stream_scores(streams.at("start"), path * 0, path))
+    window = Window(opening=path >= 0 if model.conventions.opens_with_event else None)
+    return walk(model, sites, state, path.double() * 0, window, streams, until)
+
+
+@dataclass(frozen=True)
+class Futures:
+    """Cases one after another, history included; `ended` ones were not cut off."""
+
+    lengths: np.ndarray
+    mark: np.ndarray
+    time: np.ndarray
+    last: np.ndarray
+    ended: np.ndarray
+
+
+def draw_futures(model: Model, sites: Sites, present: Present, count: int, stop: float) -> Futures:
+    """`count` futures of the one case of `present`, up to the time `stop`."""
+    events, known = present.histories.events, int(present.histories.length[0])
+    total = count * known
+    _check_size(max(total, count), 0)
+    paths = torch.arange(count, device=model.device)
+    columns = [
+        (paths.repeat_interleave(known), events.mark[0].repeat(count), events.time[0].repeat(count))
+    ]
+    ended, last = present.finished.repeat(count), present.last.repeat(count)
+    with running(model, present.streams.seed()):
+        for draw, batch in [] if ended[0] else _batches(model, sites, present, paths):
+            with hold(model, draw):
+                streams, case = present.streams.at("batch", int(batch[0])), batch * 0
+                state = _states(model, sites, present, batch, streams)
+                window = present.window(model, sites).take(case)
+                strides = walk(model, sites, state, present.last[case], window, streams, stop)
+                for step, stride in enumerate(strides):
+                    goes, path = stride.goes, batch[stride.path]
+                    # Whether a case whose next event would be too late goes on stays unknown.
+                    ended[path[~goes]] = ~stride.late[~goes]
+                    last[path[goes]] = stride.time[goes]
+                    columns.append((path[goes], stride.mark[goes], stride.time[goes]))
+                    _check_size(total := total + len(path), step)
+    path, mark, time = map(torch.cat, zip(*columns, strict=True))
+    order = path.argsort(stable=True)
+    parts = (path.bincount(minlength=count), mark[order], time[order], last, ended)
+    return Futures(*(part.cpu().numpy() for part in parts))
+
+
+def _check_size(events: int, in_a_case: int) -> None:
+    if events > MOST_EVENTS or in_a_case > MOST_EVENTS_IN_A_CASE:
+        raise Error(
+            f"A simulation may have {MOST_EVENTS:,} events, and {MOST_EVENTS_IN_A_CASE:,} in one "
+            "case. Ask for fewer cases or an earlier until=; the model may be explosive."
+        )
+
+
+def _batches(
+    model: Model, sites: Sites, present: Present, paths: Tensor
+) -> list[tuple[Draw, Tensor]]:
+    """The `paths` in batches, each with its draw of the priors."""
+    if not sites.priors:
+        return [({}, batch) for batch in paths.split(_BATCH)]
+    seed, history = present.streams.seed(), Filter(model, sites, present)
+    count, log_evidence = min(len(paths), _DRAWS), np.zeros(1)
+    learns = learns_from_history(model) and bool(history.informed)
+    draws = [
+        parameter_draw(model, sites.fixed, seed, at) for at in range(_POOL if learns else count)
+    ]
+    if learns:
+        log_evidence = np.zeros(len(draws))
+        pool = Groups.of_sizes(paths.new_tensor([_DRAWS if sites.latent else 1]))
+        for at, (draw, _) in enumerate(draws):
+            with hold(model, draw):
+                streams = present.streams.at("draw", at)
+                log_evidence[at] = history.particles(pool, pool, streams)[1].logsumexp(0)
+    chances = weigh_draws(model, np.array([each for _, each in draws]), log_evidence)
+    picks = _resample(paths.new_tensor(chances, dtype=torch.float64), len(paths), present.streams)
+    return [
+        (draws[at][0], batch)
+        for at, own in enumerate(paths.split(picks.bincount().tolist()))
+        for batch in own.split(_BATCH)
+        if len(batch)
+    ]
+
+
+def _states(model: Model, sites: Sites, present: Present, paths: Tensor, streams: Streams) -> State:
+    """Equally likely states now, one for each of `paths`, which take any `starts` in turn."""
+    if not sites.latent:
+        turns = paths % (1 if present.starts is None else len(present.starts))
+        return model.select(present.state(model), turns)
+    history = Filter(model, sites, present)
+    informed = bool(history.informed)
+    history, _ = history.adapted(paths.new_tensor([MOST_EVENTS]))
+    pool = Groups.of_sizes(paths.new_tensor([max(len(paths), _POOL * informed)]))
+    state, log_weight = history.particles(pool, pool, streams)
+    chances = log_weight.softmax(0)
+    if collapsed(float(1 / chances.square().sum()), len(chances)):
+        raise filter_collapsed(model)
+    # Shuffled, so that neighbouring cases are not copies of one particle.
+    order = streams.uniforms("order", paths * 0, paths).argsort()
+    return model.select(state, _resample(chances, len(paths), streams)[order])
+
+
+def _resample(chances: Tensor, count: int, streams: Streams) -> Tensor:
+    """`count` indices, in order, by systematic resampling."""
+    whole = Groups(torch.zeros_like(chances, dtype=torch.long), 1)
+    offset = streams.uniforms("resample", whole.index[:1], whole.index[:1]).clamp(1e-6, 1 - 1e-6)
+    return systematic(whole, count * chances[:, None], offset)[0]

@@ -1,20 +1,24 @@
-"""The effect handler that steps a model: all that an engine knows of one."""
+"""The handler around `emit`, which reads a step's distributions."""
 
-from collections.abc import Callable
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
+from pyro.distributions.torch_distribution import MaskedDistribution
 from pyro.poutine.messenger import Messenger
+from pyro.poutine.util import site_is_subsample
 from torch import Tensor, distributions
 
 from pptpp.errors import Error, quoted
 from pptpp.protocol.gaps import Gap, gap_of, given_probs
-from pptpp.protocol.isolation import running
-from pptpp.protocol.model import Model
-from pptpp.protocol.priors import draw_priors, hold, priors
-from pptpp.protocol.records import Event
+from pptpp.protocol.isolation import Fixed
 from pptpp.protocol.states import State
+
+if TYPE_CHECKING:
+    from pptpp.protocol.model import Model
 
 SITES = ("end", "gap", "mark")
 
@@ -37,12 +41,23 @@ class Emission:
 
 @dataclass(frozen=True)
 class Sites:
-    """What kind of model this is, as `probe` found at the cost of `calls` model calls."""
+    """What kind of model this is, as `probe` found at the cost of `calls` model calls.
+
+    Of its `latent` sites, `dynamic` says whether `update` draws any. `static` names those that only
+    `start` draws, each with its count of continuous numbers. They are `invertible` if all can be
+    drawn from a case's own stream. `observes` says whether any site but an event's is evidence.
+    `fixed` holds the sites that the caller has given a value.
+    """
 
     ends: bool
     timed: bool
-    latent: bool
     priors: bool
+    latent: bool
+    dynamic: bool
+    static: Mapping[str, int]
+    invertible: bool
+    observes: bool
+    fixed: Mapping[str, Fixed]
     gap_dtype: torch.dtype
     calls: int
 
@@ -50,6 +65,27 @@ class Sites:
     def random(self) -> bool:
         """Whether anything but marks has to be sampled, so that no answer is certain."""
         return self.timed or self.latent or self.priors
+
+
+def is_statement(msg: Any) -> bool:
+    """Whether a message is a real draw or observation, and not a `pyro.deterministic`."""
+    return not msg["infer"].get("_deterministic")
+
+
+def unsupported(msg: Any) -> str | None:
+    """Why a site cannot mean here what it means in Pyro, if it cannot."""
+    if site_is_subsample(msg) or msg["cond_indep_stack"]:
+        return (
+            "is a pyro.plate, or inside one. The rows are already a plate, so leave it out; for "
+            "several values a row, use .expand([count]).to_event(1)."
+        )
+    scaled = msg["mask"] is not None or isinstance(msg["scale"], Tensor) or msg["scale"] != 1
+    if (scaled or isinstance(msg["fn"], MaskedDistribution)) and not msg["is_observed"]:
+        return (
+            "is masked or scaled, which changes its score but not its draws, so that fitting and "
+            "answers would disagree. Only an observed site in start may be."
+        )
+    return None
 
 
 class _Step(Messenger):
@@ -60,8 +96,16 @@ class _Step(Messenger):
 
     def _pyro_sample(self, msg: Any) -> None:
         name, fn = msg["name"], msg["fn"]
-        if msg["infer"].get("_deterministic"):
+        if not is_statement(msg):
             return
+        if problem := unsupported(msg):
+            raise self.fault(name, problem)
+        if msg["value"] is not None:
+            raise self.fault(
+                name,
+                "is given a value (by obs=, pyro.factor or a handler). Events come from the log or "
+                "the engine, and evidence about a case belongs in start.",
+            )
         if name not in SITES or any(site in self.seen for site in SITES[SITES.index(name) :]):
             raise self.fault(
                 name,
@@ -84,7 +128,7 @@ class _Step(Messenger):
 
     def gap(self, fn: Any) -> tuple[Any, Tensor]:
         if self.choose is None:
-            return fn, torch.ones(self.rows, dtype=_gap_dtype(fn, self.model), device=self.device)
+            return fn, torch.ones(self.rows, dtype=gap_dtype(fn, self.model), device=self.device)
         gap = self.choose(self.seen.get("end"), gap_of(fn))
         if gap.isnan().any():
             raise self.fault("gap", "gave NaN. Look for a NaN or negative parameter.")
@@ -110,7 +154,7 @@ class _Step(Messenger):
         return Error(f"In {type(self.model).__name__}.emit, the site {quoted(site)} {problem}")
 
 
-def _gap_dtype(fn: Any, model: Model) -> torch.dtype:
+def gap_dtype(fn: Any, model: Model) -> torch.dtype:
     """The precision that a gap distribution works in, by torch's rules of promotion."""
     return fn.log_prob(torch.ones(fn.batch_shape or (1,), device=model.device)).dtype
 
@@ -125,41 +169,3 @@ def emit(model: Model, state: State, rows: int, choose: Chooser | None = None) -
     if "mark" not in step.seen:
         raise step.fault("mark", "is never sampled.")
     return Emission(step.seen.get("end"), step.seen.get("gap"), step.seen["mark"])
-
-
-class per_row(Messenger):
-    """Around `start` and `update`: draw each latent site once a row, as a plate would."""
-
-    def __init__(self, rows: int) -> None:
-        super().__init__()
-        self.rows = rows
-        self.sampled = False
-
-    def _pyro_sample(self, msg: Any) -> None:
-        if not msg["is_observed"]:
-            self.sampled = True
-            if tuple(msg["fn"].batch_shape) in ((), (1,)):
-                msg["fn"] = msg["fn"].expand((self.rows,))
-
-
-def probe(model: Model) -> Sites:
-    """Find which sites a model has, by stepping it once."""
-    with running(model, seed=0), hold(model, draw_priors(model)):
-        try:
-            return _probe(model, rows=0)
-        except Exception:
-            # An empty batch costs no call, but not every program takes one. A real fault
-            # shows again here.
-            return _probe(model, rows=1)
-
-
-def _probe(model: Model, rows: int) -> Sites:
-    with per_row(rows) as latent:
-        state = model.start(model.blank_cases(rows))
-    emission = emit(model, state, rows)
-    timed = emission.gap is not None
-    dtype = _gap_dtype(emission.gap, model) if timed else torch.get_default_dtype()
-    ones = torch.ones(rows, device=model.device)
-    with latent:
-        model.update(state, Event(ones.to(dtype), ones.long() - 1, ones.double()))
-    return Sites(emission.end is not None, timed, latent.sampled, bool(priors(model)), dtype, rows)

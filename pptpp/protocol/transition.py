@@ -1,5 +1,15 @@
-"""One emit for a batch of paths: the ending, a gap cut to its window, and the marks' chances."""
+"""One step of a model for a batch: the ending, a gap within a window, and the marks' chances.
 
+With `e` the probability of "end" and `S` the gap's survival function, a row that has been silent
+for `s`, and whose gaps matter up to `d`, has three ways to go:
+
+    end    (e + (1 - e) S(∞)) / Z
+    late   (1 - e) (S(d) - S(∞)) / Z
+    goes   (1 - e) (S(s) - S(d)) / Z        where Z = e + (1 - e) S(s)
+"""
+
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import torch
@@ -24,13 +34,83 @@ class Window:
     limit: Tensor | None = None
     opening: Tensor | None = None
 
+    def take(self, rows: Tensor) -> "Window":
+        return Window(*(None if part is None else part[rows] for part in vars(self).values()))
+
+
+class NextGap:
+    """The model's distribution of each row's next gap, given that it is in (`low`, `high`].
+
+    Either bound may be None. `end`, `late` and `goes` are the chances of the three ways to go.
+    """
+
+    def __init__(self, end: Tensor, gaps: Gap, window: Window, resolution: float) -> None:
+        self.gaps, self.low, high, self._opening = (
+            gaps,
+            window.silence,
+            window.limit,
+            window.opening,
+        )
+        self._running, self._log_low = 1 - end, torch.zeros_like(end)
+        self.possible: Tensor | None = None
+        if self.low is not None:
+            log_low = gaps.log_survival(self.low)
+            parts = end.log(), (-end).log1p() + log_low
+            log_silent = torch.logaddexp(*parts)
+            self.possible = log_silent != -math.inf
+            end, self._running = (
+                (part - log_silent).exp().where(self.possible, 0) for part in parts
+            )
+            # A silence that only an ending explains leaves no gap to draw.
+            self._log_low = log_low.masked_fill(self._running == 0, 0)
+        log_never = gaps.log_never(end)
+        self._never = None if log_never is None else self._share(log_never)
+        if high is not None:
+            # Every gap below the resolution is a tie, and so in time if any gap is.
+            high = torch.where(high < 0, 0, high.clamp(resolution, FOREVER))
+            high = high if self.low is None else high.maximum(self.low)
+        elif log_never is not None:
+            high = torch.full_like(end, FOREVER)
+        self.high, self.late, self.goes = high, torch.zeros_like(end), self._running
+        self.end = end if self._never is None else end + self._running * self._never
+        if high is not None:
+            drop = self._drop(gaps.log_survival(high))
+            self.late = self._later(drop.exp()) * (high < FOREVER)
+            self.goes = self._running * -drop.expm1()
+
+    def draw(self, uniform: Tensor) -> Tensor:
+        """The quantile function: a gap for each row, from a `uniform` number for each."""
+        return self.gaps.draw(uniform, self.low, self.high)
+
+    def log_prob(self, gap: Tensor) -> Tensor:
+        """The log density of `gap`, given the bounds; -inf outside them."""
+        value = self.gaps.log_density(gap) - self._log_low - (self.goes / self._running).log()
+        inside = (self.goes > 0) & (gap >= (0 if self.low is None else self.low))
+        return value.where(inside if self.high is None else inside & (gap <= self.high), -math.inf)
+
+    def beyond(self, gap: float) -> Tensor:
+        """The chance that an event comes, but only after more than `gap`; `high` plays no part."""
+        return self._later(self._share(self.gaps.log_survival(torch.full_like(self.end, gap))))
+
+    def _drop(self, log_survival: Tensor) -> Tensor:
+        drop = (log_survival - self._log_low).clamp(max=0)
+        return drop if self._opening is None else drop.masked_fill(self._opening, -math.inf)
+
+    def _share(self, log_survival: Tensor) -> Tensor:
+        return self._drop(log_survival).exp()
+
+    def _later(self, share: Tensor) -> Tensor:
+        return self._running * (
+            share if self._never is None else (share - self._never).clamp(min=0)
+        )
+
 
 @dataclass(frozen=True)
 class Transition:
     """Each row's chances, given its silence, of an `end`, a `late` event and one that `goes` on.
 
     For the last: its `gap` (0 for a tie), the gap as the model has `seen` it, and the chances of
-    its `marks` [rows, marks]. `log_evidence` is the log probability of the silence itself.
+    its `marks` [rows, marks]. `next_gap` is None without time.
     """
 
     end: Tensor
@@ -39,85 +119,61 @@ class Transition:
     gap: Tensor
     seen: Tensor
     marks: Tensor
-    log_evidence: Tensor | None = None
+    next_gap: NextGap | None = None
 
     def take(self, rows: Tensor) -> "Transition":
-        parts = (self.end, self.late, self.goes, self.gap, self.seen, self.marks)
-        return Transition(*(part[rows] for part in parts))
+        """The transitions of `rows`, for a model without time."""
+        parts = ("end", "late", "goes", "gap", "seen", "marks")
+        return replace(self, **{name: getattr(self, name)[rows] for name in parts})
+
+    def realise(self, uniform: Tensor) -> tuple[Tensor, Tensor]:
+        """Draw what happens from one `uniform` a row: whether an event comes, and its mark."""
+        total = self.marks.cumsum(1)
+        along = (uniform / self.goes).clamp(max=1) * total[:, -1]
+        return uniform < self.goes, torch.searchsorted(total, along[:, None])[:, 0]
+
+    def check_possible(self, weight: Tensor | float = 1.0) -> None:
+        """Raise if a row with any `weight` has had a silence that the model rules out."""
+        possible = None if self.next_gap is None else self.next_gap.possible
+        if possible is not None and (~possible * weight).any():
+            raise impossible_silence()
 
 
 def transition(
-    model: Model, sites: Sites, state: State, uniform: Tensor, window: Window
+    model: Model,
+    sites: Sites,
+    state: State,
+    rows: int,
+    window: Window,
+    draw: Callable[[NextGap], Tensor],
 ) -> Transition:
-    """Emit from `state`, drawing gaps from `uniform`, which has one number a row."""
-    conventions, zero = model.conventions, torch.zeros_like(uniform)
-    timed: list[Transition] = []
+    """Emit from `state`, with the gaps that `draw` picks. It costs `rows` model calls."""
+    conventions, opening = model.conventions, window.opening
+    timed: list[tuple[NextGap, Tensor, Tensor]] = []
 
     def ending(end: Tensor | None) -> Tensor:
-        end = zero if end is None else end
-        return end if window.opening is None else end.masked_fill(window.opening, 0)
+        end = torch.zeros(rows, dtype=torch.float64, device=model.device) if end is None else end
+        return end if opening is None else end.masked_fill(opening, 0)
 
     def choose(end: Tensor | None, gaps: Gap) -> Tensor:
-        drawn = _draw_gap(ending(end), gaps, uniform, window, conventions.resolution)
-        gap, seen = drawn.gap, conventions.seen(drawn.gap, sites.gap_dtype)
+        law = NextGap(ending(end), gaps, window, conventions.resolution)
+        # The product passes a NaN on, to be reported.
+        gap = (draw(law) + 0 * law.goes).masked_fill(law.goes == 0, 1)
+        seen = conventions.seen(gap, sites.gap_dtype)
         if conventions.resolution:
             gap = gap.masked_fill(conventions.is_tie(gap), 0)
-        if window.opening is not None:
-            gap = gap.masked_fill(window.opening, 0)
-            seen = seen.masked_fill(window.opening, conventions.opening_gap)
-        timed.append(replace(drawn, gap=gap, seen=seen))
+        if opening is not None:
+            gap = gap.masked_fill(opening, 0)
+            seen = seen.masked_fill(opening, conventions.opening_gap)
+        timed.append((law, gap, seen))
         return seen
 
-    emission = emit(model, state, len(uniform), choose)
-    if timed:
-        return replace(timed[0], marks=emission.marks)
-    end, one = ending(emission.end), zero + 1
-    return Transition(end, zero, 1 - end, one, one.to(sites.gap_dtype), emission.marks)
-
-
-def _draw_gap(
-    end: Tensor, gaps: Gap, uniform: Tensor, window: Window, resolution: float
-) -> Transition:
-    low, high, running, log_evidence = window.silence, window.limit, 1 - end, None
-    log_low = late = torch.zeros_like(end)
-    if low is not None:
-        log_low = gaps.log_survival(low)
-        log_running = (-end).log1p() + log_low
-        log_evidence = torch.logaddexp(end.log(), log_running)
-        end, running = ((part - log_evidence).exp() for part in (end.log(), log_running))
-        # A silence that only an ending explains leaves no gap to draw.
-        log_low = log_low.masked_fill(running == 0, 0)
-    log_never = gaps.log_never(uniform)
-    if high is not None:
-        # Every gap below the resolution is a tie, and so in time if any gap is.
-        high = torch.where(high < 0, 0, high.clamp(resolution, FOREVER))
-        high = high if low is None else high.maximum(low)
-    elif log_never is not None:
-        high = torch.full_like(uniform, FOREVER)
-    goes = running
-    if high is not None:
-        drop = (gaps.log_survival(high) - log_low).clamp(max=0)
-        never = 0.0 if log_never is None else (log_never - log_low).exp()
-        if window.opening is not None:
-            drop, never = drop.masked_fill(window.opening, -torch.inf), never * ~window.opening
-        late = running * (drop.exp() - never).clamp(min=0) * (high < FOREVER)
-        end, goes = end + running * never, running * -drop.expm1()
-    gap = gaps.draw(uniform, low, high)
-    unused = goes == 0 if window.opening is None else (goes == 0) | window.opening
-    if log_evidence is not None:
-        impossible = log_evidence == -torch.inf
-        end, late, goes = (part.masked_fill(impossible, 0) for part in (end, late, goes))
-        unused = unused | impossible
-    gap = (gap + 0 * goes).masked_fill(unused, 1)  # the product passes a NaN on, to be reported
-    return Transition(end, late, goes, gap, gap, end, log_evidence)
-
-
-def realise(moved: Transition, uniform: Tensor) -> tuple[Tensor, Tensor]:
-    """Draw what happens from one `uniform` a row: whether an event comes, and its mark."""
-    goes = uniform < moved.goes
-    total = moved.marks.cumsum(1)
-    along = (uniform / moved.goes).clamp(max=1) * total[:, -1]
-    return goes, torch.searchsorted(total, along[:, None])[:, 0]
+    emission = emit(model, state, rows, choose)
+    for law, gap, seen in timed:
+        return Transition(law.end, law.late, law.goes, gap, seen, emission.marks, law)
+    end = ending(emission.end)
+    one = torch.ones_like(end)
+    return Transition(end, end * 0, 1 - end, one, one.to(sites.gap_dtype), emission.marks)
 
 
 def impossible_silence() -> Error:

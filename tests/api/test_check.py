@@ -114,6 +114,11 @@ VALID = {
     "mass at infinity": lambda: with_gaps(lambda rate: Own(rate, 0.5, 0.5)),
     "uniform": lambda: with_gaps(lambda rate: dist.Uniform(rate, 2 * rate)),
     "pareto": lambda: with_gaps(lambda rate: dist.Pareto(rate, 0.5)),
+    "shifted": lambda: with_gaps(
+        lambda rate: dist.TransformedDistribution(
+            dist.Exponential(rate), dist.transforms.AffineTransform(1.0, 1.0)
+        )
+    ),
     "half normal": lambda: with_gaps(dist.HalfNormal),
     "steep gamma": lambda: with_gaps(lambda rate: dist.Gamma(0.05, rate)),
     "far modes": lambda: with_gaps(modes),

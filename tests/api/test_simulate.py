@@ -60,5 +60,7 @@ def test_bad_arguments_are_named():
         pptpp.simulate(random_chain(), 3)
     with pytest.raises(pptpp.Error, match="number of cases"):
         pptpp.simulate(Helpdesk(), 0)
+    with pytest.raises(pptpp.Error, match="fewer cases"):
+        pptpp.simulate(Helpdesk(), 10**13)
     with pytest.raises(pptpp.Error, match="before the history's end"):
         pptpp.simulate(Helpdesk(), 3, history=[(0, "open"), (5, "reply")], until=2)

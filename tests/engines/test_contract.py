@@ -1,25 +1,30 @@
-"""What every sampling engine promises. To hold your own to it, add it to SAMPLERS."""
+"""What every sampling engine promises."""
 
 import numpy as np
 import pytest
 import torch
 
 import pptpp
+from pptpp.engines import Independent, Selection
 from tests.engines import truth
 from tests.known import DEVICE, random_chain, random_desk
 
 
-class Flatter(pptpp.Engine):
+class Flatter(Selection):
     def select(self, children):
         return children.draw(children.weight.sqrt())
 
 
-class Resampler(pptpp.Engine):
+class Resampler(Selection):
     def select(self, children):
         return children.sample()
 
 
-SAMPLERS = ["naive", "importance", "hybrid", "tree", "auto", Flatter(), Resampler()]
+OWN = [
+    pptpp.Engine(selection=Flatter(), allocation=Independent()),
+    pptpp.Engine(selection=Resampler()),
+]
+SAMPLERS = ["naive", "importance", "hybrid", "tree", "auto", *OWN]
 pytestmark = pytest.mark.parametrize("engine", SAMPLERS, ids=lambda e: getattr(e, "name", e))
 
 
@@ -133,3 +138,6 @@ def test_intervals_cover(engine, desk):
     covered = (table["interval_low"] <= expected) & (expected <= table["interval_high"])
     assert covered.mean() >= 0.95 - 4 * (0.95 * 0.05 / runs) ** 0.5
     assert abs(table["value"].mean() - expected) <= 4 * table["value"].sem()
+    width = (table["interval_high"] - table["interval_low"]).mean()
+    assert width <= 1.5 * 2 * 1.96 * table["value"].std()
+    assert 0.7 < table["stderr"].mean() / table["value"].std() < 1.4

@@ -113,8 +113,11 @@ def test_as_many_rows_as_marks_or_components(rows):
 
 
 def test_explain_says_when_a_deadline_on_a_pattern_runs_from():
-    assert "now" in str(pptpp.explain("T(a then b) <= 1h"))
-    assert "start" in str(pptpp.explain("scope case; T(a then b) <= 1h"))
+    future, whole = (
+        str(pptpp.explain(f"{scope}T(a then b) <= 1h")) for scope in ("", "scope case; ")
+    )
+    assert "from now" in future and "from now" not in whole
+    assert "from the start of the case" in whole
 
 
 @pytest.mark.parametrize("engine", ENGINES)
@@ -183,3 +186,13 @@ def test_a_large_vocabulary():
         assert answer.value == pytest.approx(1 - (1 - float(chances[2000])) ** 4, rel=1e-3)
     marks = pptpp.ask(model, "X[2]", engine="importance", budget=3000, seed=0)
     assert near(marks.pmf(model.marks[200]), float(chances[200]))
+
+
+def test_a_deadline_that_the_silence_has_passed_is_settled_unless_an_ending_would_differ():
+    desk, options = random_desk(), {"now": 3.0, "scope": "case", "budget": 2000, "seed": 0}
+    missed = pptpp.ask(desk, "T(a) > 2h", [(1.0, "b")], **options)
+    assert (missed.value, missed.stderr, missed.calls) == (1, 0, 0)
+    end, silent = float(desk.end[1]), math.exp(-2 * float(desk.rate[1]))
+    ended = pptpp.ask(desk, "T(end) <= 2h", [(1.0, "b")], **options)
+    assert ended.value == pytest.approx(end / (end + (1 - end) * silent), rel=1e-5)
+    assert 0 < pptpp.ask(desk, "T(a) <= 4h", [(1.0, "b")], **options).value < 1

@@ -44,7 +44,7 @@ def test_likelihood_and_gradient_equal_the_double_sum(decay):
     weights = [model.log_baseline, model.log_branching, model.log_decay]
     truth = double_sum(model, log, 12)
     assert -4 * pptpp.evaluate(model, log).nll == pytest.approx(truth.item(), rel=1e-5)
-    ours = score_all(model, learning.record(model, log))[3].total.sum()
+    ours = next(score_all(model, learning.record(model, log)))[3].total.sum()
     for got, wanted in zip(*(torch.autograd.grad(x, weights) for x in (ours, truth)), strict=True):
         torch.testing.assert_close(got, wanted, rtol=1e-3, atol=1e-4)
 

@@ -96,7 +96,9 @@ def test_evaluate_equals_the_forward_pass(model):
 def test_rows_share_the_history(model):
     state = model.absorb(learning.encode(model, pptpp.read_log([list("abcabcabc")])))
     rows = torch.zeros(100, dtype=torch.long)
-    state = model.update(model.select(state, rows), Event(rows + 1.0, rows, rows + 1.0))
+    state = model.update(
+        model.select(state, rows), Event(gap=rows + 1.0, mark=rows, time=rows + 1.0)
+    )
     stored = {run.untyped_storage().data_ptr(): run for text in state for run in text.runs}
     token = state[0].runs[1].numel() * 4
     assert sum(run.untyped_storage().nbytes() for run in stored.values()) == (10 + 100) * token

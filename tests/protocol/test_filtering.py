@@ -12,7 +12,7 @@ from scipy import optimize
 
 import pptpp
 from pptpp import learning
-from tests.bayesian import MARKS, RATES, SWITCH, Regimes, forward
+from tests.bayesian import FIRST, MARKS, RATES, SWITCH, GammaPoisson, Regimes, forward
 
 HISTORY = [(1.5, "a"), (1.7, "b"), (1.8, "b"), (2.1, "b")]
 NOW = 2.6
@@ -41,6 +41,7 @@ def test_intervals_cover(engine):
     assert sum(a.interval[0] <= ANSWERS["X[3] = b"] <= a.interval[1] for a in answers) >= 25
     values = np.array([answer.value for answer in answers])
     assert abs(values.mean() - ANSWERS["X[3] = b"]) < 4 * values.std() / math.sqrt(30)
+    assert np.mean([answer.stderr for answer in answers]) < 1.7 * values.std()
 
 
 def test_simulated_futures():
@@ -94,6 +95,7 @@ class Frail(Regimes):
         return pyro.sample("rate", dist.LogNormal(self.centre, self.spread))
 
     def emit(self, state):
+        self.emitted += len(state)
         pyro.sample("gap", dist.Exponential(state))
         pyro.sample("mark", dist.Categorical(torch.ones(2)))
 
@@ -119,3 +121,62 @@ def test_a_filter_that_collapses_says_so():
     model.centre, model.spread = 0.0, 2.0
     with pytest.warns(UserWarning, match="noisy and too low"):
         pptpp.evaluate(model, pptpp.read_log([[(1e-5 * i, "a") for i in range(1, 9)]] * 5, start=0))
+
+
+class Customer(Frail):
+    """Each case has a rate of its own, from Gamma(0.55, 10): the answers have a closed form."""
+
+    def start(self, cases):
+        return pyro.sample("rate", dist.Gamma(0.55, 10.0))
+
+
+def evenly(events, until=39.0):
+    return [((at + 1) * until / (events + 1), "a") for at in range(events)]
+
+
+@pytest.mark.parametrize("events", [0, 46, 500])
+def test_a_rate_that_a_long_history_pins_down(events):
+    model, rate = Customer(), (0.55 + events) / (10 + 39)
+    answer = pptpp.ask(model, f"E[N(*, {5 / rate}t)]", evenly(events), now=39.0, seed=0)
+    assert abs(answer.value - 5) < 4 * answer.stderr < 0.8
+    assert answer.calls == model.emitted <= 100_000
+
+
+def test_intervals_cover_after_a_long_history_whatever_else_is_in_the_batch():
+    runs, truth = 200, 1 - (49 / 50) ** 20.55
+    log = pptpp.read_log([evenly(20)] * runs + [evenly(3)], start=0, until=39)
+    table = pptpp.ask(Customer(), "T(*) <= 1t", log, budget=3000, seed=0)
+    covered = (table["interval_low"] <= truth) & (truth <= table["interval_high"])
+    assert covered[:runs].mean() >= 0.9
+    assert table["stderr"][:runs].mean() < 1.5 * table["value"][:runs].std() < 0.05 * truth
+    for case in (0, runs):
+        alone = pptpp.ask(Customer(), "T(*) <= 1t", log.take([case]), budget=3000, seed=0)
+        assert alone["value"][0] == pytest.approx(table["value"][case], rel=1e-4)
+
+
+def test_simulated_futures_follow_a_long_history():
+    log = pptpp.simulate(Customer(), 2000, history=evenly(46), now=39, until=78, seed=0)
+    assert (log.lengths - 46).mean() == pytest.approx(46.55 / 49 * 39, abs=4 * 0.25)
+
+
+def test_a_hidden_regime_after_a_long_history():
+    log = pptpp.simulate(Regimes(), 1, until=200, seed=1)
+    history = [(time, log.marks[mark]) for time, mark in zip(log.time, log.mark, strict=True)]
+    joint = FIRST
+    for at, (time, mark) in enumerate(history):
+        gap = time - (history[at - 1][0] if at else 0)
+        joint = joint * RATES * np.exp(-RATES * gap) * MARKS[:, "ab".index(mark)] @ SWITCH
+        joint /= joint.sum()
+    answer = pptpp.ask(Regimes(), "X[1] = b", history, seed=0)
+    assert abs(answer.value - joint @ MARKS[:, 1]) < 4 * answer.stderr < 0.1
+
+
+def test_an_answer_that_rests_on_a_few_particles_is_refused():
+    class Jittery(Customer):
+        def update(self, state, event):
+            return state * pyro.sample("jitter", dist.LogNormal(0.0, 0.001))
+
+    with pytest.raises(pptpp.Error, match=r"no answer can be trusted\. A budget of"):
+        pptpp.ask(Jittery(), "T(*) <= 1t", evenly(46), budget=20_000, seed=0)
+    with pytest.raises(pptpp.Error, match="Fit the model first"):
+        pptpp.ask(GammaPoisson(), "T(a) <= 1t", evenly(20, 0.5), budget=6000, seed=0)

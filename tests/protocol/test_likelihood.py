@@ -173,3 +173,19 @@ def test_latent_sites_are_numbered_and_padding_adds_nothing():
     trace = poutine.trace(model).get_trace(record(model, window([1], [1, 2], until=2)))
     trace.compute_log_prob()
     assert (trace.nodes["noise_1"]["log_prob"] == 0).tolist() == [True, False]
+
+
+@pytest.mark.parametrize("shifted", [False, True])
+def test_a_gap_outside_the_support_is_impossible(shifted):
+    class Bounded(Rates):
+        def gaps(self):
+            if not shifted:
+                return dist.Pareto(self.log_rates.exp()[0], 1.0)
+            return dist.TransformedDistribution(
+                dist.Exponential(1.0), dist.transforms.AffineTransform(2.0, 1.0)
+            )
+
+    inside = pptpp.read_log([[(4, "a")]], start=0, until="last")
+    assert log_likelihood(Bounded(), inside).item() == near(-2 if shifted else math.log(2 / 16))
+    with pytest.raises(pptpp.Error, match=r'probability 0 to event 2 .* site "gap"'):
+        pptpp.evaluate(Bounded(), pptpp.read_log([[(4, "a"), (5, "a")]], start=0, until="last"))

@@ -1,57 +1,42 @@
-"""`check`: the contract that every model must keep, run on a user's own.
-
-A few cases are drawn from the model, each alone and by the plain loop. Batches and every faster
-way to the same states must then give the same predictions.
-"""
+"""`check`: hold a user's own model, or engine, to the contract that the built-in ones keep."""
 
 from typing import Any
 
-import torch
+import pandas as pd
 
-from pptpp.api.check.gaps import check_gap
-from pptpp.api.check.paths import draw_paths
-from pptpp.api.check.shortcuts import check_batches, check_rows, check_whole_histories
-from pptpp.api.check.stepping import Stepper
+from pptpp.api.check.engines import check_engine
+from pptpp.api.check.models import check_model
+from pptpp.engines import Engine
 from pptpp.errors import Error
-from pptpp.learning.attributes import cases_in
-from pptpp.learning.reading import as_log
-from pptpp.protocol import Cases, Model, running
-from pptpp.protocol.priors import one_draw
+from pptpp.protocol import Model
 
 __all__ = ["check"]
 
-_CASES = 6
 
-
-def check(model: Model, log: Any = None) -> None:
-    """Raise a `pptpp.Error` that explains the first way in which `model` breaks the contract.
+def check(
+    model: Model | Engine,
+    log: Any = None,
+    *,
+    on: Model | None = None,
+    query: Any = None,
+    truth: float | None = None,
+    budget: int | None = None,
+) -> pd.DataFrame | None:
+    """Raise a `pptpp.Error` that explains the first way in which a model or an engine is wrong.
 
     A model that reads attributes or dates, and was never fitted, needs a `log` that has them.
+
+    An engine answers some questions with known answers, 200 times each, and the result is a table
+    of its bias, coverage and width of interval. For an engine that knows one model's state, give
+    your own question as `on=` (the model) and `query=`, and perhaps `truth=` and `budget=`.
 
     >>> from pptpp.models import Hawkes
     >>> check(Hawkes(["call", "visit"]))
     """
+    if isinstance(model, Engine):
+        return check_engine(model, on, query, truth, budget)
     if not isinstance(model, Model):
         kind = "a class" if isinstance(model, type) else f"a {type(model).__name__}"
-        raise Error(f"check takes an instance of a pptpp.Model, and got {kind}.")
-    if "marks" not in vars(model):
-        raise Error(f"{type(model).__name__}.__init__ must call super().__init__(marks=...).")
-    with running(model, seed=0), one_draw(model):
-        cases, stepper = _cases(model, log), Stepper(model)
-        paths = draw_paths(stepper, cases)
-        for path in paths:
-            for state in path.states[:2]:
-                check_gap(stepper, state)
-        check_batches(stepper, cases, paths)
-        check_rows(stepper, paths)
-        if not stepper.latent:
-            check_whole_histories(stepper, cases, paths)
-
-
-def _cases(model: Model, log: Any) -> Cases:
-    if log is None:
-        return model.blank_cases(_CASES)
-    log = as_log(model, log)
-    if not len(log):
-        raise Error("The log has no cases to check the model on.")
-    return cases_in(model, log).take(torch.arange(_CASES, device=model.device) % len(log))
+        raise Error(f"check takes an instance of pptpp.Model or pptpp.Engine, and got {kind}.")
+    check_model(model, log)
+    return None

@@ -9,7 +9,7 @@ from torch import Tensor
 from pptpp.api.check.stepping import Stepper
 from pptpp.errors import Error
 from pptpp.protocol import State, emit, gap_of
-from pptpp.protocol.gaps import _Generic
+from pptpp.protocol.gaps import GenericGap
 
 # The density is integrated over narrow bands of probability around these levels.
 _LEVELS, _BAND = (0.1, 0.3, 0.5, 0.7, 0.9), 0.01
@@ -24,11 +24,11 @@ def check_gap(stepper: Stepper, state: State) -> None:
     """The density, the survival function and its inverse must agree, on a state of one row."""
     distribution = emit(stepper.model, state, 1).gap
     # The families for which pptpp has its own survival functions need no check.
-    if distribution is not None and isinstance(gaps := gap_of(distribution), _Generic):
+    if distribution is not None and isinstance(gaps := gap_of(distribution), GenericGap):
         stepper.guarded("emit", 1, lambda: _check(stepper, gaps))
 
 
-def _check(stepper: Stepper, gaps: _Generic) -> None:
+def _check(stepper: Stepper, gaps: GenericGap) -> None:
     distribution = gaps.distribution
     one = torch.ones(1, dtype=torch.float64, device=stepper.model.device)
 
@@ -67,7 +67,7 @@ def _check(stepper: Stepper, gaps: _Generic) -> None:
         )
 
 
-def _ends(gaps: _Generic, one: Tensor) -> str | None:
+def _ends(gaps: GenericGap, one: Tensor) -> str | None:
     """What is wrong with the distribution's own cdf at 0 or at infinity, if anything."""
     own = gaps.distribution
     low = one * max(float(gaps.lowest or 0), 1e-30)

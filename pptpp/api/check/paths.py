@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from pptpp.api.check.stepping import Latents, Stepper, difference
+from pptpp.api.check.stepping import Drawn, Stepper, difference
 from pptpp.protocol import Cases, Event, Gap, State, emit
 
 # Each case's number of events, unless it has to end sooner.
@@ -20,7 +20,7 @@ class Path:
     """
 
     states: list[State] = field(default_factory=list)
-    latents: list[Latents] = field(default_factory=list)
+    latents: list[Drawn] = field(default_factory=list)
     gaps: list[Tensor] = field(default_factory=list)
     predictions: list[dict[str, Tensor]] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
@@ -60,7 +60,7 @@ def _draw(stepper: Stepper, case: Cases, length: int) -> Path:
         mark = torch.multinomial(prediction["mark"][0] ** 0.25, 1)
         seen = model.conventions.seen(gap, stepper.dtype)
         time = time + gap.masked_fill(model.conventions.is_tie(gap), 0)
-        path.events.append(Event(seen, mark, time))
+        path.events.append(Event(gap=seen, mark=mark, time=time))
         method, given = "update", (state, path.events[-1])
 
 

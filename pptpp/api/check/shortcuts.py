@@ -9,6 +9,7 @@ from torch.nn.utils.rnn import pad_sequence
 from pptpp.api.check.paths import Path
 from pptpp.api.check.stepping import Stepper, difference
 from pptpp.protocol import Cases, Event, Histories, State
+from pptpp.protocol.latents import NoLatents
 
 # A batch as large as the number of marks shows a wrong broadcast, if it is cheap enough to try.
 _MOST_ROWS = 128
@@ -25,7 +26,7 @@ def _advanced(stepper: Stepper, state: State, places: list[Place]) -> tuple[Stat
     """The state after each row's next event."""
     events = [path.events[at] for path, at in places]
     event = Event(
-        *(torch.cat([getattr(each, name) for each in events]) for name in vars(events[0]))
+        **{name: torch.cat([getattr(each, name) for each in events]) for name in vars(events[0])}
     )
     latents = [path.latents[at + 1] for path, at in places]
     state, _ = stepper.state("update", len(places), state, event, latents=latents)
@@ -90,9 +91,9 @@ def check_whole_histories(stepper: Stepper, cases: Cases, paths: list[Path]) -> 
         _check_selected(stepper, "absorb", state, places)
         pairs = [(case, at) for case, length in enumerate(lengths) for at in range(length + 1)]
         case, position = torch.tensor(pairs, device=cases.device).T
-        state = stepper.guarded(
-            "unroll", len(pairs), partial(stepper.model.unroll, histories, case, position)
-        )
+        with NoLatents(stepper.model):
+            unroll = partial(stepper.model.unroll, histories, case, position)
+            state = stepper.guarded("unroll", len(pairs), unroll)
         if found := _difference(stepper, state, [(paths[case], at) for case, at in pairs]):
             raise stepper.fault("unroll", _unlike_the_loop(found))
 
@@ -106,9 +107,9 @@ def _histories(stepper: Stepper, cases: Cases, paths: list[Path], lengths: list[
         return pad_sequence(rows, batch_first=True, padding_value=padding).to(cases.device)
 
     events = Event(
-        padded("gap", stepper.dtype, 1),
-        padded("mark", torch.long, 0),
-        padded("time", torch.float64, 0),
+        gap=padded("gap", stepper.dtype, 1),
+        mark=padded("mark", torch.long, 0),
+        time=padded("time", torch.float64, 0),
     )
     return Histories(cases, events, torch.tensor(lengths, device=cases.device))
 

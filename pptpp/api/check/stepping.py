@@ -9,41 +9,24 @@ import torch
 from torch import Tensor
 
 from pptpp.errors import Error, quoted
-from pptpp.protocol import Emission, Gap, Model, State, emit, per_row
-from pptpp.protocol.sites import SITES
+from pptpp.protocol import Emission, Gap, Model, State, emit
+from pptpp.protocol.latents import Latents, sometimes_drawn
+from pptpp.protocol.probing import changed_in_place
 from pptpp.protocol.states import map_states, tensors_of
 
 # The values of the latent sites that one call drew, by name.
-Latents = dict[str, Tensor]
+Drawn = dict[str, Tensor]
 
 
-class _Latent(per_row):
-    """Keeps what is drawn. If values are `given` they are used, so that a call can be repeated."""
+class _Repeated(Latents):
+    """Uses the values that are `given`, so that a call can be repeated."""
 
-    def __init__(self, rows: int, given: Latents, fault: Callable[[str], Error]) -> None:
-        super().__init__(rows)
-        self.given, self.fault = given, fault
-        self.drawn: Latents = {}
+    def __init__(self, model: Model, method: str, rows: int, given: Drawn) -> None:
+        super().__init__(model, method, rows, None, None)
+        self.given = given
 
-    def _pyro_sample(self, msg: Any) -> None:
-        name = msg["name"]
-        if name in SITES:
-            raise self.fault(f"samples the site {quoted(name)}, which belongs in emit.")
-        super()._pyro_sample(msg)
-        if msg["is_observed"]:
-            return
-        if name in self.drawn:
-            raise self.fault(f"samples the site {quoted(name)} twice. Give each its own name.")
-        if tuple(msg["fn"].batch_shape) != (self.rows,):
-            raise self.fault(
-                f"samples {quoted(name)} with the batch shape {list(msg['fn'].batch_shape)} for "
-                f"{self.rows} rows. Give it one a row, and mark further axes with .to_event()."
-            )
-        msg["value"] = self.given[name].clone() if name in self.given else None
-
-    def _pyro_post_sample(self, msg: Any) -> None:
-        if not msg["is_observed"]:
-            self.drawn[msg["name"]] = msg["value"].clone()
+    def draw(self, name: str, law: Any) -> Tensor:
+        return self.given[name].clone() if name in self.given else law()
 
 
 class Stepper:
@@ -52,6 +35,7 @@ class Stepper:
     def __init__(self, model: Model) -> None:
         self.model, self.latent = model, False
         self.sites: list[str] | None = None
+        self.drawn: dict[str, set[str]] = {}
         self.dtype = torch.get_default_dtype()
 
     def fault(self, method: str, problem: str) -> Error:
@@ -83,24 +67,24 @@ class Stepper:
 
     def changed(self, method: str) -> Error:
         """The error for a change in place."""
-        return self.fault(
-            method,
-            "changes what it is given in place. Engines use a state again for other futures, so "
-            "make a new tensor: x = x + 1, and not x += 1.",
-        )
+        return changed_in_place(f"{type(self.model).__name__}.{method}")
 
     def state(
-        self, method: str, rows: int, *given: Any, latents: Sequence[Latents] = ()
-    ) -> tuple[State, Latents]:
+        self, method: str, rows: int, *given: Any, latents: Sequence[Drawn] = ()
+    ) -> tuple[State, Drawn]:
         """The state of `rows` rows that a method returns, with each row's `latents` if given."""
         values = {
             name: torch.cat([row[name] for row in latents])
             for name in (latents[0] if latents else ())
             if all(name in row for row in latents)
         }
-        with _Latent(rows, values, lambda problem: self.fault(method, problem)) as latent:
+        with _Repeated(
+            self.model, "start" if method == "absorb" else method, rows, values
+        ) as latent:
             state = self.guarded(method, rows, lambda: getattr(self.model, method)(*given), *given)
-        self.latent |= latent.sampled
+        self.latent |= bool(latent.drawn)
+        for site in self.drawn.setdefault(method, set(latent.drawn)) ^ set(latent.drawn):
+            raise sometimes_drawn(f"{type(self.model).__name__}.{method}", site)
         if state is None and (method == "start" or given[0] is not None):
             raise self.fault(method, "returns None, and must return a state.")
         if type(self.model).select is Model.select:
@@ -111,7 +95,7 @@ class Stepper:
                         f"returns a tensor of shape {list(tensor.shape)} for {rows} rows. Each "
                         "tensor of a state has the batch first.",
                     )
-        return state, latent.drawn
+        return state, {name: value.clone() for name, value in latent.drawn.items()}
 
     def emission(self, state: State, rows: int, choose: Callable[[Gap], Tensor]) -> Emission:
         """One step's distributions at the gaps that `choose` gives."""

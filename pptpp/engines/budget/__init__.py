@@ -1,1 +1,1 @@
-"""`rounds` splits a budget into rounds, and `schedule` a round into steps."""
+"""A budget of model calls: an `allocation` lays particles out, and a `schedule` paces them."""

@@ -1,7 +1,8 @@
 """How a case's budget is spread over the steps of a round.
 
 A query with no short horizon first gets a small pilot round. Its `Profile` says how much of the
-answer is still at stake at each step, and so what a path costs.
+answer is still at stake at each step, and so what a particle costs. None of this can bias an
+answer: it only sets how many particles there are.
 """
 
 import math
@@ -15,48 +16,97 @@ from torch.nn.functional import pad
 from pptpp.estimates.outcomes import GIVEN, SUM
 from pptpp.query import Compiled
 
-# A case is not thinned below this many paths while much is at stake, so that what stays open when
-# the budget ends is measured, and not lost to chance.
-_FEWEST = 12
-# A pilot stops once the stake is below this.
+# While much is at stake a case keeps this many particles, so that what is open when the budget
+# ends is measured, and not lost to chance. A pilot keeps enough not to die out.
+_FEWEST, FEWEST_IN_A_PILOT = 12, 2
+# Particles are shed until each stands for this fraction of the answer's standard error.
+_FINEST = 1 / 8
+# A pilot stops at this stake: by then it has seen where most of the calls go.
 _SEEN_ENOUGH = 0.12
-# Steering foresees the early steps well, so the last few get more: up to 1 + LATE times as much.
-LATE = 3.0
-LATE_DECAY = 0.6
+# Particles that cannot be resampled are shed only once they are this many times too many.
+_SURPLUS = 4
+# Spare calls go to steps with much at stake: the width may be `_THRIFT` + `_SPARE` √need times
+# its share. A thin tail would cost more in time than it gains.
+_THRIFT, _SPARE = 0.6, 8
+# A query that has lasted so many steps may well last this share of them again.
+_MAY_LAST = 0.5
+# If a round stopped with most still at stake, its paths are taken to last this many times as long
+# again, as too few paths cost less than unfinished ones; but a guess adds no more steps than this.
+_UNSEEN, _MOST_UNSEEN = 4, 2048
+# Past this many steps, each step of a tail settles less, so its width falls as 1 / √steps.
+_TAIL_STEPS = 16
+# The look-ahead foresees early steps well, so the last gets 1 + `_LATE` times their width, and
+# that bonus shrinks by `_LATE_DECAY` with each step before it.
+_LATE, _LATE_DECAY = 3.0, 0.6
+# A search shares its budget evenly over a horizon up to this, and else as if this few steps remain.
+_FAR, _SEARCH_STEPS = 1000, 8.0
 
 
 def stake(open_mass: Tensor, yes: Tensor, no: Tensor) -> Tensor:
     """The open probability as a share of itself plus the rarer outcome found so far."""
+    # A probability can be tiny and still exact, but its distance from 1 is lost to rounding.
     return open_mass / (open_mass + (yes + 1e-30).minimum(no + 1e-13))
 
 
-class Stakes:
-    """Keeps count, through a round, of what is open and what was banked for yes and for no."""
+@dataclass(frozen=True)
+class Progress:
+    """A round after `steps` steps. Each tensor has the cases first.
 
-    def __init__(self, queries: Sequence[Compiled], like: Tensor) -> None:
-        self.is_formula = like.new_tensor([query.measure == "truth" for query in queries]) > 0
-        unbounded = [query.kind == "mean" and query.bounds[1] == math.inf for query in queries]
-        self.grows = like.new_tensor(unbounded) if any(unbounded) else None
-        self.banked = like.new_zeros(len(like), len(queries), 4)
-        self.steps, self.lasted = 0, torch.ones_like(self.banked[..., 0])
+    A case has `spent` model calls, and needs at most `horizon` more steps. For each query it has
+    `banked` the four totals of `Outcomes`, and a particle has `lasted` so many steps on average.
+    `masses` [cases, queries, 3] is the probability that is open, that said yes, and that said no.
+    """
 
-    def after(self, gain: Tensor, open_mass: Tensor) -> Tensor:
-        """[cases, queries, 3]: open, yes and no, after a step that banked `gain`."""
-        self.banked += gain
-        given = self.banked[..., GIVEN]
-        yes = torch.where(self.is_formula, self.banked[..., SUM], given)
-        no = torch.where(self.is_formula, (given - yes).clamp(min=0), given)
-        if self.grows is not None:
+    steps: int
+    spent: Tensor
+    horizon: Tensor
+    banked: Tensor
+    lasted: Tensor
+    masses: Tensor
+
+    @staticmethod
+    def at_start(spent: Tensor, queries: int) -> "Progress":
+        banked = spent.new_zeros(len(spent), queries, 4)
+        return Progress(0, spent, spent + math.inf, banked, banked[..., 0] + 1, banked[..., :3])
+
+    def after(
+        self,
+        queries: Sequence[Compiled],
+        calls: Tensor,
+        gain: Tensor,
+        open_mass: Tensor,
+        horizon: Tensor,
+    ) -> "Progress":
+        """After a step that made `calls`, banked `gain` and left `open_mass`."""
+        steps, banked, lasted = self.steps + 1, self.banked + gain, self.lasted + open_mass
+        is_formula = gain.new_tensor([query.measure == "truth" for query in queries]) > 0
+        given = banked[..., GIVEN]
+        yes = torch.where(is_formula, banked[..., SUM], given)
+        no = torch.where(is_formula, (given - yes).clamp(min=0), given)
+        if any(
+            grows := [query.kind == "mean" and query.bounds[1] == math.inf for query in queries]
+        ):
             # A path that has lasted many times the usual adds about that many times as much.
-            self.steps, self.lasted = self.steps + 1, self.lasted + open_mass
-            open_mass = (open_mass * (1 + self.grows * self.steps / self.lasted / 2)).clamp(max=1)
-        return torch.stack([open_mass, yes, no], -1)
+            extra = gain.new_tensor(grows) * _MAY_LAST * steps / lasted
+            open_mass = (open_mass * (1 + extra)).clamp(max=1)
+        masses = torch.stack([open_mass, yes, no], -1)
+        return Progress(steps, self.spent + calls, horizon, banked, lasted, masses)
+
+    @property
+    def stake(self) -> Tensor:
+        """[cases]: the largest `stake` of any query."""
+        return stake(*self.masses.unbind(-1)).amax(-1)
+
+    @property
+    def negligible(self) -> Tensor:
+        """[cases]: whether what is open would be lost in float64 rounding."""
+        return self.stake < 1e-15
 
 
 @dataclass(frozen=True)
 class Profile:
     """[steps, cases]: the `need` for rows at each step, from 0 to 1, and the rows that it will
-    `demand` for each path of a round's size. `tail` [cases] is the demand of all later steps.
+    `demand` for each particle of a round's size. `tail` [cases] is the demand of all later steps.
     """
 
     need: Tensor
@@ -64,17 +114,17 @@ class Profile:
     tail: Tensor
 
     @staticmethod
-    def flat(horizon: Tensor, steers: bool) -> "Profile":
+    def flat(horizon: Tensor, twisted: bool) -> "Profile":
         """Every step up to a short `horizon` matters alike."""
         steps = torch.arange(int(horizon.max()), device=horizon.device)[:, None]
         need = (steps < horizon).double()
-        return Profile(need, need * _emphasis(steps, horizon, steers), horizon * 0)
+        return Profile(need, need * _emphasis(steps, need, horizon, twisted), horizon * 0)
 
     @staticmethod
     def measured(
-        rows: Tensor, masses: Tensor, horizon: Tensor, *, paces: bool, steers: bool
+        rows: Tensor, masses: Tensor, horizon: Tensor, *, interacting: bool, twisted: bool
     ) -> "Profile":
-        """From a round's `rows` [steps, cases], per path of its size, and its `masses`.
+        """From a round's `rows` [steps, cases], per particle of its size, and its `masses`.
 
         Those are [steps, cases, queries, 3]: what is open, yes and no after each step.
         """
@@ -86,14 +136,17 @@ class Profile:
         need = (need * (open_mass > 0)).amax(-1).clamp(max=1)
         steps = torch.arange(len(need), device=need.device)[:, None]
         length = (rows > 0).sum(0, keepdim=True)
-        if paces:
-            demand = need * _emphasis(steps, horizon, steers)
+        if interacting:
+            demand = need * _emphasis(steps, need, horizon, twisted)
         else:
             alive = pad(rows, (0, 0, 0, 1))
             demand = alive.scatter(0, length, alive.gather(0, (length - 1).clamp(min=0)))
-            demand = demand.minimum(4 * need)
+            demand = demand.minimum(_SURPLUS * need)
         # What was still open when the round stopped may well last as long again.
-        further = (horizon - length[0] - 1).minimum(length[0]).clamp(min=0)
+        further = length[0].double()
+        unseen = (_UNSEEN * further).clamp(max=_MOST_UNSEEN).maximum(further)
+        further = torch.where(need.gather(0, length)[0] > 0.5, unseen, further)
+        further = (horizon - length[0] - 1).minimum(further).clamp(min=0)
         return Profile(need, demand, demand.gather(0, length)[0] * further)
 
     def cost(self, step: int) -> Tensor:
@@ -101,16 +154,15 @@ class Profile:
         return self.demand[step:].sum(0) + self.tail
 
 
-def _emphasis(steps: Tensor, horizon: Tensor, steers: bool) -> Tensor:
+def _emphasis(steps: Tensor, need: Tensor, horizon: Tensor, twisted: bool) -> Tensor:
     """How many rows a step deserves for its need."""
-    # In a long tail each step settles less, and adds less variance.
-    fading = torch.where(horizon.isinf(), (1 + steps / 16) ** -0.5, 1.0)
-    return fading * (1 + steers * LATE * LATE_DECAY ** (horizon - 1 - steps).clamp(min=0))
+    fading = torch.where(horizon.isinf(), (1 + steps * (1 - need) / _TAIL_STEPS) ** -0.5, 1.0)
+    return fading * (1 + twisted * _LATE * _LATE_DECAY ** (horizon - 1 - steps).clamp(min=0))
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """Each tensor is [cases]. A round has about `size` paths, and aims to spend `allowance` calls.
+    """Tensors are [cases]. A round has about `size` particles, and aims at `allowance` calls.
 
     It may not pass `limit` calls, nor `most_rows` rows in a step. A pilot has no `profile`.
     """
@@ -120,48 +172,46 @@ class Schedule:
     limit: Tensor
     most_rows: int
     profile: Profile | None
-    paces: bool
+    interacting: bool
 
-    def width(self, step: int, spent: Tensor, masses: Tensor, horizon: Tensor) -> Tensor:
-        """How many rows each case may have at `step`, with `horizon` steps left at the most."""
-        # A query that has lasted so long may well last half as long again.
-        steps_left = horizon.clamp(1, 1 + step / 2)
+    def width(self, progress: Progress) -> Tensor:
+        """How many particles each case may have at the next step."""
+        step, size, left = progress.steps, self.size, self.limit - progress.spent
+        steps_left = progress.horizon.clamp(1, 1 + _MAY_LAST * step)
         if self.profile is None:
-            need = stake(*masses.unbind(-1)).amax(-1)
-            need = need * (need > _SEEN_ENOUGH)
-            wanted, fewest = (
-                self.size * need * (1 if self.paces else 4),
-                (need > 0) * self.size.clamp(max=2),
-            )
+            need = progress.stake * (progress.stake > _SEEN_ENOUGH)
+            wanted = size * need * (1 if self.interacting else _SURPLUS)
+            fewest = (need > 0) * size.clamp(max=FEWEST_IN_A_PILOT)
         else:
-            need = masses[..., 0].amax(-1)
+            need, most = progress.masses[..., 0].amax(-1), size
             if step < len(self.profile.need):
                 need, demand = need.maximum(self.profile.need[step]), self.profile.demand[step]
                 planned = torch.where(demand > 0, self.profile.cost(step) / demand, 0)
                 steps_left = steps_left.maximum(planned)
-            # Spare calls go to the steps that matter. A thin tail would cost more time than calls.
-            wanted = self.size * need * (0.6 + 8 * need.sqrt() if self.paces else 4)
-            # Below this, one path stands for less than the answer's standard error.
-            fewest = (8 * self.size.double().sqrt() * need).minimum(self.size).clamp(max=_FEWEST)
-        affordable = (self.allowance - spent).clamp(min=0) / steps_left
+                # Fewer particles that finish are worth more than the usual few that do not.
+                lasting = (1 + _MAY_LAST) * self.profile.need[step:].sum(0) / need.clamp(min=1e-300)
+                most = (left / lasting.clamp(min=1)).clamp(min=FEWEST_IN_A_PILOT)
+            wanted = (
+                size * need * (_THRIFT + _SPARE * need.sqrt() if self.interacting else _SURPLUS)
+            )
+            fewest = (
+                (size.double().sqrt() * need / _FINEST)
+                .minimum(size.minimum(most))
+                .clamp(max=_FEWEST)
+            )
+        affordable = (self.allowance - progress.spent).clamp(min=0) / steps_left
         width = affordable.minimum(wanted).maximum(fewest)
-        left = self.limit - spent
-        out_of_calls = left < fewest.minimum(horizon)
+        out_of_calls = left < fewest.minimum(progress.horizon)
         return width.minimum(left).clamp(max=self.most_rows).masked_fill(out_of_calls, 0)
 
 
 @dataclass(frozen=True)
 class SearchSchedule(Schedule):
-    """For a search that samples nothing: one round, as wide as the budget allows.
+    """For a search that samples nothing: one round, with the budget shared among the steps left."""
 
-    With `spread` the budget is shared among the steps left; without, any step may take it all.
-    """
-
-    spread: bool
-
-    def width(self, step: int, spent: Tensor, masses: Tensor, horizon: Tensor) -> Tensor:
-        left = self.limit - spent
-        steps_left = torch.where(horizon <= 1000, horizon, 8.0 + step / 2).clamp(min=1)
-        width = (left / steps_left).clamp(min=1).minimum(left) if self.spread else left + 0.5
-        negligible = stake(*masses.unbind(-1)).amax(-1) < 1e-15
-        return width.clamp(max=self.most_rows).masked_fill(negligible, 0)
+    def width(self, progress: Progress) -> Tensor:
+        left, horizon = self.limit - progress.spent, progress.horizon
+        guess = _SEARCH_STEPS + _MAY_LAST * progress.steps
+        width = (left / torch.where(horizon <= _FAR, horizon, guess).clamp(min=1)).clamp(min=1)
+        width = width.minimum(left).clamp(max=self.most_rows)
+        return width.masked_fill(progress.negligible, 0)

@@ -1,21 +1,21 @@
-"""Engines by name, and what "auto" picks."""
+"""The built-in engines, made of the same public parts as a user's, and what "auto" picks."""
 
 from collections.abc import Sequence
 
+from pptpp.engines.budget.allocation import Independent
 from pptpp.engines.builtin.beam import Beam
-from pptpp.engines.builtin.exact import Exact, enumeration_calls
-from pptpp.engines.builtin.hybrid import Hybrid
-from pptpp.engines.builtin.importance import Importance
-from pptpp.engines.builtin.naive import Naive
-from pptpp.engines.builtin.tree import Tree
-from pptpp.engines.engine import Engine
+from pptpp.engines.builtin.exact import EXACT, enumeration_calls
+from pptpp.engines.builtin.hybrid import HYBRID
+from pptpp.engines.builtin.tree import TREE
+from pptpp.engines.engine import Engine, Proposal
+from pptpp.engines.rounds import MOST_CELLS
 from pptpp.errors import Error, quoted, suggestion
 from pptpp.protocol import Sites
 from pptpp.query import Compiled
 
-ENGINES: dict[str, Engine] = {
-    engine.name: engine for engine in (Exact(), Naive(), Importance(), Beam(), Hybrid(), Tree())
-}
+NAIVE = Engine(proposal=Proposal(restricts=False), allocation=Independent(), name="naive")
+IMPORTANCE = Engine(allocation=Independent(), name="importance")
+ENGINES = {engine.name: engine for engine in (EXACT, NAIVE, IMPORTANCE, Beam(), HYBRID, TREE)}
 
 
 def choose(engine: str | Engine, queries: Sequence[Compiled], sites: Sites, budget: int) -> Engine:
@@ -28,9 +28,9 @@ def choose(engine: str | Engine, queries: Sequence[Compiled], sites: Sites, budg
         names = ["auto", *ENGINES]
         raise Error(
             f"There is no engine {quoted(str(engine))}.{suggestion(str(engine), names)} Give one "
-            f"of {', '.join(names)}, or an instance of your own subclass of pptpp.Engine."
+            f"of {', '.join(names)}, or a pptpp.Engine."
         )
-    room = min(budget, 2**24 // len(queries[0].graph.marks))
+    room = min(budget, MOST_CELLS // len(queries[0].graph.marks))
     if not sites.random and sum(enumeration_calls(query.graph) for query in queries) <= room:
-        return ENGINES["exact"]
-    return ENGINES["tree"]
+        return EXACT
+    return TREE

@@ -6,16 +6,15 @@ from numbers import Integral, Real
 import torch
 from torch import Tensor
 
+from pptpp.engines.budget.allocation import Search
 from pptpp.engines.children import Children, Kept
-from pptpp.engines.engine import Engine
+from pptpp.engines.engine import Engine, Selection
 from pptpp.errors import Error
-from pptpp.protocol import Sites
 
-# With time each repeat has its own gaps, and many narrow beams beat a few wide ones.
-TIMED_WIDTH = 32
+# With time each run has its own gaps, and many narrow beams beat a few wide ones.
+_TIMED_WIDTH = 32
 
 
-@dataclass(frozen=True)
 class Beam(Engine):
     """Keeps the heaviest children at each step, as many as the budget allows.
 
@@ -23,21 +22,28 @@ class Beam(Engine):
     probability to keep; or `tail_split`, which cuts where head and tail are each most even.
     """
 
-    width: int | None = None
-    coverage: float | None = None
-    tail_split: bool = False
-
-    _unbiased = False
-    _paces = True
-
-    def __post_init__(self) -> None:
-        if (self.width is not None) + (self.coverage is not None) + self.tail_split > 1:
+    def __init__(
+        self, width: int | None = None, coverage: float | None = None, tail_split: bool = False
+    ) -> None:
+        if (width is not None) + (coverage is not None) + tail_split > 1:
             raise Error("Give Beam only one of width, coverage and tail_split.")
-        if self.width is not None and not (isinstance(self.width, Integral) and self.width >= 1):
-            raise Error(f"A beam's width is a whole number from 1, not {self.width!r}.")
-        share = self.coverage
-        if share is not None and not (isinstance(share, Real) and 0 < share <= 1):
-            raise Error(f"A beam's coverage is above 0 and at most 1, not {share!r}.")
+        if width is not None and not (isinstance(width, Integral) and width >= 1):
+            raise Error(f"A beam's width is a whole number from 1, not {width!r}.")
+        if coverage is not None and not (isinstance(coverage, Real) and 0 < coverage <= 1):
+            raise Error(f"A beam's coverage is above 0 and at most 1, not {coverage!r}.")
+        selection = Heaviest(width, coverage, tail_split)
+        super().__init__(selection=selection, allocation=Search(width or _TIMED_WIDTH), name="beam")
+
+
+@dataclass(frozen=True)
+class Heaviest(Selection):
+    """The selection of a `Beam`."""
+
+    width: int | None
+    coverage: float | None
+    tail_split: bool
+
+    unbiased = False
 
     def select(self, children: Children) -> Kept:
         runs, marks = children.runs, children.weight.shape[1]
@@ -58,12 +64,6 @@ class Beam(Engine):
         return Kept(
             runs.edges[run] + place // marks, place % marks, weight, weight.new_ones(len(run))
         )
-
-    def _layout(self, size: Tensor, sites: Sites, guided: bool) -> tuple[Tensor, Tensor]:
-        one = torch.ones_like(size)
-        if not sites.random:
-            return one, one
-        return (size // (self.width or TIMED_WIDTH)).maximum(size.clamp(max=8)), one
 
 
 def _spread_of_splits(weights: Tensor, top: Tensor) -> Tensor:

@@ -6,19 +6,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pptpp.engines.budget.allocation import Allocation
+from pptpp.engines.budget.schedule import Progress, Schedule
 from pptpp.engines.children import Children, Kept
-from pptpp.engines.engine import Engine
+from pptpp.engines.engine import Engine, Selection
 from pptpp.errors import Error
 from pptpp.protocol import Sites
 from pptpp.query import Graph
 
 
-class Exact(Engine):
-    """Keeps every child. It refuses past its budget, and on a model with time or latent sites."""
+class Exact(Selection):
+    """Keeps every child, and refuses past the budget."""
 
-    _unbiased = False
-    _paces = True
-    _spreads = False
+    unbiased = False
 
     def select(self, children: Children) -> Kept:
         live = children.weight > 0
@@ -30,11 +30,23 @@ class Exact(Engine):
             )
         return children.keep(live)
 
-    def _layout(self, size: Tensor, sites: Sites, guided: bool) -> tuple[Tensor, Tensor]:
+
+class Unrationed(Allocation):
+    """One run, any step of which may take all the budget."""
+
+    def layout(self, size: Tensor, sites: Sites, foreseen: bool) -> tuple[Tensor, Tensor]:
         if sites.random:
             cause = "time" if sites.timed else "latent sites or priors"
             raise Error(f'The exact engine cannot enumerate a model with {cause}. Use "auto".')
         return torch.ones_like(size), torch.ones_like(size)
+
+    def width(self, schedule: Schedule, progress: Progress) -> Tensor:
+        # Half a call more, so that a spent budget is refused by `select` and does not just stop.
+        left = (schedule.limit - progress.spent + 0.5).clamp(max=schedule.most_rows)
+        return left.masked_fill(progress.negligible, 0)
+
+
+EXACT = Engine(selection=Exact(), allocation=Unrationed())
 
 
 def enumeration_calls(graph: Graph) -> float:

@@ -1,6 +1,6 @@
 """Distil a surrogate once, for all later answers to steer by."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from itertools import islice
 
 import torch
@@ -9,11 +9,15 @@ from torch import Tensor
 from pptpp.engines.lookahead.surrogate import MAX_GROUPS, Alphabet, Surrogate
 from pptpp.montecarlo import Streams
 from pptpp.protocol import Model, Sites
-from pptpp.protocol.priors import one_draw
+from pptpp.protocol.priors import hold, parameter_draw
 from pptpp.protocol.simulation import Stride, walk_new_cases
 
+# A simulated case is cut off here, so that the starts of cases are seen too.
 _STEPS = 96
+# Typical gaps are kept as this many quantiles.
 _QUANTILES = 16
+# The most states kept. With time or latent sites, marks alone tell less, so far fewer pay.
+_MOST_STATES, _MOST_RANDOM_STATES = 16_384, 1024
 
 
 @dataclass(frozen=True)
@@ -26,19 +30,38 @@ class Prepared:
     gaps: Tensor
 
     def tensors(self) -> dict[str, Tensor]:
-        own = {"group": self.alphabet.group, "share": self.alphabet.share, "gaps": self.gaps}
-        own |= {each.name: getattr(self.surrogate, each.name) for each in fields(Surrogate)}
-        return {name: part.cpu() for name, part in (own | {"worth": self.worth}).items()}
+        """As a saved model stores it. These names are part of the file's format."""
+        alphabet, surrogate = self.alphabet, self.surrogate
+        stored = {
+            "group": alphabet.group,
+            "share": alphabet.share,
+            "owner": surrogate.owner,
+            "code": surrogate.code,
+            "depth": surrogate.depth,
+            "parent": surrogate.parent,
+            "count": surrogate.count,
+            "predictions": surrogate.predictions,
+            "worth": self.worth,
+            "gaps": self.gaps,
+        }
+        return {name: part.cpu() for name, part in stored.items()}
 
     @staticmethod
     def of(model: Model) -> "Prepared | None":
-        if "worth" not in model.prepared:
+        """What `tensors` stored in the model; None if it was never prepared."""
+        if not model.prepared:
             return None
-        parts = {name: part.to(model.device) for name, part in model.prepared.items()}
-        surrogate = Surrogate(*(parts[each.name] for each in fields(Surrogate)))
-        return Prepared(
-            Alphabet.of(parts["group"], parts["share"]), surrogate, parts["worth"], parts["gaps"]
+        stored = {name: part.to(model.device) for name, part in model.prepared.items()}
+        surrogate = Surrogate(
+            owner=stored["owner"],
+            code=stored["code"],
+            depth=stored["depth"],
+            parent=stored["parent"],
+            count=stored["count"],
+            predictions=stored["predictions"],
         )
+        alphabet = Alphabet.of(stored["group"], stored["share"])
+        return Prepared(alphabet, surrogate, stored["worth"], stored["gaps"])
 
     def hazard(self, surrogate: Surrogate, durations: Tensor) -> Tensor:
         """[states, timers]: a chance a step of firing that gives each timer its mean life."""
@@ -55,13 +78,13 @@ def distil(model: Model, sites: Sites, budget: int, seed: int) -> Prepared:
         rows = max(1, min((budget - spent) // _STEPS, 2048, 2**24 // len(model.marks)))
         streams = Streams.of(seed, [f"batch {batch}"], model.device)
         batch += 1
-        with one_draw(model):
+        with hold(model, parameter_draw(model, {}, seed, batch)[0]):
             strides = walk_new_cases(model, sites, model.blank_cases(rows), streams)
             code = None
             for stride in islice(strides, _STEPS):
                 alphabet = alphabet or _alphabet(stride)
                 code = alphabet.start(rows) if code is None else code
-                moved = stride.move
+                moved = stride.transition
                 codes.append(code)
                 predictions.append(alphabet.predictions(moved.marks, moved.end, moved.late))
                 gaps.append(torch.stack([code % alphabet.base, moved.gap], 1)[stride.goes])
@@ -73,7 +96,7 @@ def distil(model: Model, sites: Sites, budget: int, seed: int) -> Prepared:
             break
     assert alphabet is not None
     code = torch.cat(codes)
-    limit, base = 1024 if sites.random else 16_384, alphabet.base
+    limit, base = _MOST_RANDOM_STATES if sites.random else _MOST_STATES, alphabet.base
     found = Surrogate.learn(code * 0, code, torch.cat(predictions), 1, base, 8 * limit)
     return Prepared(
         alphabet, *found.best(found.worth(base), limit), _quantiles(torch.cat(gaps), alphabet)
@@ -82,7 +105,7 @@ def distil(model: Model, sites: Sites, budget: int, seed: int) -> Prepared:
 
 def _alphabet(first: Stride) -> Alphabet:
     """A group for each mark, or for each of those likeliest at the start and one for the rest."""
-    weight = first.move.marks.mean(0) + 1e-12
+    weight = first.transition.marks.mean(0) + 1e-12
     group = torch.arange(len(weight), device=weight.device)
     if len(weight) > MAX_GROUPS:
         group = weight.argsort(descending=True).argsort().clamp(max=MAX_GROUPS - 1)

@@ -1,0 +1,297 @@
+"""Spend each case's budget in rounds: a pilot if need be, then as much as the answer needs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import count
+
+import torch
+from torch import Tensor
+
+from pptpp.engines.budget.allocation import FEWEST_RUNS
+from pptpp.engines.budget.schedule import FEWEST_IN_A_PILOT, Profile, Schedule, SearchSchedule
+from pptpp.engines.engine import Engine
+from pptpp.engines.genealogy import outcomes_of
+from pptpp.engines.lookahead.twisting import Tables, Twist
+from pptpp.engines.loop import Trajectory, run_round
+from pptpp.engines.step import Round, shares_first_call
+from pptpp.engines.task import Task, estimand
+from pptpp.errors import Error
+from pptpp.estimates.estimators import shortfall
+from pptpp.estimates.outcomes import Outcomes, pool
+from pptpp.montecarlo import collapsed
+from pptpp.protocol.present import Filter, filter_collapsed
+from pptpp.protocol.priors import learns_from_history
+
+# A horizon up to this many steps is planned without a pilot.
+_SHORT = 12
+# A pilot aims at this share of the budget, and at no more calls or particles than show a cost well.
+_PILOT_SHARE, _PILOT_CALLS, _PILOT_PARTICLES = 1 / 16, 4000, 64
+# Its last particles may go on up to this share, to find how long a whole path is.
+_DEEP_PILOT_SHARE = 1 / 8
+# A pilot is sized as if a path had this many steps without a horizon, and at most this many with.
+_PILOT_STEPS, _MOST_PILOT_STEPS = 16.0, 100
+# Fitting a proposal for a case's latent sites may take this share of the budget.
+_PROPOSAL_SHARE = 0.3
+# Where the number of steps is left to chance, a round keeps back this share for its last particles,
+# and particles that cannot be resampled start fewer by this share.
+_RESERVE, _SLACK = 0.04, 0.05
+# Another round needs this share of the budget to be left, or the second if it aims at a precision,
+# and enough for this many particles.
+_WORTH_A_ROUND, _WORTH_A_TRY, _FEWEST_PARTICLES = 0.15, 0.02, 4
+# A round that spent less than this share of its plan ran out of paths, and so would another.
+_EXHAUSTED = 0.05
+# The fewest calls of a round that aims at a precision: fewer give too rough an error bar.
+_FIRST_TRY = 2000
+# A step of the loop takes about as long as this many calls of a small network.
+_STEP_CALLS = 400
+# A relative tolerance r takes about this many calls × 1/r², and an absolute one a 16th of that.
+_CALLS_FOR_A_TOLERANCE = 6
+# The next round aims this much past what the precision needs, and is from half to this many times
+# all the calls so far; a quarter of that with the look-ahead, whose error falls faster.
+_OVERSHOOT, _MOST_GROWTH = 1.2, 64
+# With the look-ahead a round's variance falls as 1 / size to this power, so it weighs more.
+_TWISTED_POWER = 1.3
+# Memory bounds a step's rows, and its rows × marks; a GPU takes this many times more.
+_MOST_ROWS, MOST_CELLS, _GPU_FACTOR = 2**16, 2**24, 16
+
+
+@dataclass(frozen=True)
+class Effort:
+    """At most `budget` calls a case; fewer once half the 95% interval is within a tolerance."""
+
+    budget: int
+    rtol: float | None = None
+    atol: float | None = None
+
+    @property
+    def precise(self) -> bool:
+        return self.rtol is not None or self.atol is not None
+
+    def first_try(self, steps: Tensor) -> Tensor:
+        """The calls of a first round of so many `steps`.
+
+        A guess at what the precision needs saves a second round, and is nearly free while the
+        calls take less time than the steps themselves.
+        """
+        guess = _CALLS_FOR_A_TOLERANCE / max(self.rtol or 0, 4 * (self.atol or 0), 1e-6) ** 2
+        return (_STEP_CALLS * steps.double()).clamp(max=guess).clamp(min=_FIRST_TRY)
+
+
+@dataclass
+class Result:
+    """One case's `outcomes` on each query, at the cost of `calls`, with its history's likelihood.
+
+    `unwatched` is as in `Position`. A whole path takes about `path_calls`. `doubt` holds, for a
+    model with priors, each query's spread over the parameters.
+    """
+
+    outcomes: list[Outcomes]
+    calls: int = 0
+    log_evidence: float = 0.0
+    unwatched: tuple[float, ...] = (0.0, 0.0)
+    path_calls: float = 0.0
+    doubt: list[float] | None = None
+    rounds: list[tuple[float, list[Outcomes]]] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Solver:
+    """`tables` are a prepared model's look-ahead. `report` is told of model calls as they go."""
+
+    engine: Engine
+    effort: Effort
+    tables: Tables | None
+    report: Callable[[int], object]
+
+    def solve(self, task: Task) -> list[Result]:
+        """The result of each case of `task`."""
+        return _Rounds(self, task).run()
+
+
+class _Rounds:
+    """The rounds of one batch. Tensors are [cases]; `limit` is what is left of the budget."""
+
+    def __init__(self, solver: Solver, task: Task) -> None:
+        self.engine, self.effort, self.report = solver.engine, solver.effort, solver.report
+        self.task, self.settled, self.numbers = task, _settled(task), count()
+        self.results = [Result([each for each in case if each]) for case in self.settled]
+        self.horizon = task.horizon(task.cursors)
+        self.active = self.horizon.new_tensor([None in case for case in self.settled]) > 0
+        self.limit = torch.full_like(self.horizon, self.effort.budget)
+        self.twist = None
+        if self.engine.selection.looks_ahead:
+            self.twist = Twist.of(task, self.effort.budget, solver.tables)
+        self.most_rows = max(_SHORT, min(_MOST_ROWS, MOST_CELLS // len(task.model.marks)))
+        self.most_rows *= _GPU_FACTOR if self.limit.is_cuda else 1
+        self.interacting = self.engine.allocation.interacting
+        # The calls that come before the steps: for each particle, and once a round.
+        self.filtering = torch.zeros_like(self.limit)
+        self.first_calls = self.filtering + shares_first_call(task, self.engine)
+        self.history: Filter | None = None
+        if task.sites.latent or (task.sites.priors and learns_from_history(task.model)):
+            self._prepare_filter()
+
+    def _prepare_filter(self) -> None:
+        history, latent = (
+            Filter(self.task.model, self.task.sites, self.task.present),
+            self.task.sites.latent,
+        )
+        cost = history.cost * self.active
+        if FEWEST_RUNS * (longest := int(cost.max())) > self.effort.budget:
+            raise Error(
+                f"Conditioning this model on its history takes {longest:,} model calls for each "
+                f"particle. Raise the budget to {needed_budget(longest):,} or more."
+            )
+        self.history, calls = history.adapted(_PROPOSAL_SHARE * self.limit * self.active)
+        self.report(int(calls.sum()))
+        self.limit = self.limit - calls
+        self.filtering, self.first_calls = cost * latent, self.first_calls + cost * (not latent)
+
+    def run(self) -> list[Result]:
+        if not self.active.any():
+            return self.results
+        if not self.engine.selection.unbiased and not self.task.sites.random:
+            # A search keeps no copies of its particles, so it has room for more of them.
+            size, rows = self.active.long(), 4 * MOST_CELLS // len(self.task.model.marks)
+            self._enter(self._round(SearchSchedule(size, self.limit, self.limit, rows, None, True)))
+            return self.results
+        precise, short = self.effort.precise, self.horizon <= _SHORT
+        profile = self._first_profile()
+        allowance, cost = self.limit, self._cost(profile)
+        if precise:
+            allowance = allowance.minimum(self.effort.first_try((profile.need > 0).sum(0)))
+        while self.active.any():
+            aim = allowance * torch.where(short, 1.0, 1 - _RESERVE)
+            slack = torch.where(short | self.interacting, 1.0, 1 - _SLACK)
+            size = torch.where(cost > 0, (slack * aim - self.first_calls) / cost, 1.0)
+            size = size.clamp(1, self.most_rows // (2 if self.twist else 1)).long() * self.active
+            done = self._round(
+                Schedule(size, aim, self.limit, self.most_rows, profile, self.interacting)
+            )
+            allowance = self._enter(done).minimum(self.limit)
+            self.active &= done.end.progress.spent >= _EXHAUSTED * size * cost
+            profile = self._profile(done)
+            cost = self._cost(profile)
+            self.active &= (
+                self.limit > (_WORTH_A_TRY if precise else _WORTH_A_ROUND) * self.effort.budget
+            )
+            self.active &= (allowance > 0) & (
+                allowance >= _FEWEST_PARTICLES * cost + self.first_calls
+            )
+        return self.results
+
+    def _first_profile(self) -> Profile:
+        """What a particle will cost. A pilot may be cut short, so nothing else of it is used."""
+        longest = max(query.graph.horizon[query.graph.start] for query in self.task.queries)
+        calls = min(self.effort.budget * _PILOT_SHARE, _PILOT_CALLS)
+        if longest <= _SHORT or calls < _SHORT:
+            return Profile.flat(self.horizon.clamp(1, _SHORT), self.twist is not None)
+        calls = min(calls, _FIRST_TRY / 4) if self.effort.precise else calls
+        steps = self.horizon.clamp(1, _MOST_PILOT_STEPS).where(
+            self.horizon.isfinite(), _PILOT_STEPS
+        )
+        size = (calls / (steps + self.filtering)).clamp(FEWEST_IN_A_PILOT, _PILOT_PARTICLES)
+        before = FEWEST_IN_A_PILOT * self.filtering + self.first_calls
+        aim, limit = (
+            (each + before).floor() for each in (calls, self.effort.budget * _DEEP_PILOT_SHARE)
+        )
+        size = size.long() * self.active
+        return self._profile(
+            self._round(Schedule(size, aim, limit, self.most_rows, None, self.interacting))
+        )
+
+    def _profile(self, done: Trajectory) -> Profile:
+        rows = torch.stack([each.cases.sizes for each in done.steps])
+        return Profile.measured(
+            rows / done.setting.schedule.size.clamp(min=1).double(),
+            torch.stack([each.masses for each in done.steps]),
+            self.horizon,
+            interacting=self.interacting,
+            twisted=self.twist is not None,
+        )
+
+    def _cost(self, profile: Profile) -> Tensor:
+        """The calls that one more particle of a round's size takes."""
+        return profile.cost(int(shares_first_call(self.task, self.engine))) + self.filtering
+
+    def _round(self, schedule: Schedule) -> Trajectory:
+        streams = self.task.present.streams.at(next(self.numbers))
+        setting = Round(self.task, self.engine, schedule, streams)
+        done = run_round(setting, self.history, self.twist, self.report)
+        self.limit, self.twist = self.limit - done.end.progress.spent, done.end.twist
+        return done
+
+    def _enter(self, done: Trajectory) -> Tensor:
+        """Add a round to the results, and return the further calls that each case could use."""
+        schedule, start = done.setting.schedule, done.start
+        outcomes = outcomes_of(
+            done.steps,
+            start.unit,
+            (schedule.size * (not isinstance(schedule, SearchSchedule))).tolist(),
+            certain=done.setting.certain,
+            interacting=self.interacting,
+            foreseen=self.twist is not None and self.twist.foresees,
+        )
+        steps = (torch.stack([each.cases.sizes for each in done.steps]) > 0).sum(0)
+        columns = (schedule.size, self.limit, start.log_evidence, start.effective, start.islands)
+        by_case = zip(
+            *(c.tolist() for c in (*columns, done.end.unwatched, steps + self.filtering)),
+            strict=True,
+        )
+        wanted = [0.0] * len(self.results)
+        for case, (size, left, log_evidence, effective, islands, unwatched, calls) in enumerate(
+            by_case
+        ):
+            if not size:
+                continue
+            result = self.results[case]
+            if not result.rounds:
+                if collapsed(effective, islands):
+                    more = needed_budget(self.effort.budget / effective)
+                    raise filter_collapsed(self.task.model, f"A budget of {more:,} may do. ")
+                # The first round is the largest, or was too small only for the precision.
+                result.log_evidence, result.unwatched, result.path_calls = (
+                    log_evidence,
+                    unwatched,
+                    calls,
+                )
+            result.calls = self.effort.budget - int(left)
+            power = _TWISTED_POWER if self.engine.selection.looks_ahead else 1
+            result.rounds.append((size**power, outcomes[case]))
+            weights, rounds = zip(*result.rounds, strict=True)
+            result.outcomes = [
+                known or pool([each[query] for each in rounds], weights)
+                for query, known in enumerate(self.settled[case])
+            ]
+            wanted[case] = self._wanted(result)
+        return self.limit.new_tensor(wanted)
+
+    def _wanted(self, result: Result) -> float:
+        effort = self.effort
+        if all(each.exact for each in result.outcomes):
+            return 0.0
+        if not effort.precise:
+            return effort.budget
+        pairs = zip(map(estimand, self.task.queries), result.outcomes, strict=True)
+        short = max(shortfall(query, each, effort.rtol, effort.atol) for query, each in pairs)
+        if short <= 1:
+            return 0.0
+        most = _MOST_GROWTH / (4 if self.engine.selection.looks_ahead else 1)
+        more = min(max(_OVERSHOOT * min(short, most) ** 2 - 1, 0.5), most)
+        return max(more * result.calls, _FIRST_TRY)
+
+
+def needed_budget(path_calls: float) -> int:
+    """A round number of calls that buys a few dozen whole paths of `path_calls` each."""
+    return int(float(f"{5 * FEWEST_RUNS * path_calls:.1g}"))
+
+
+def _settled(task: Task) -> list[list[Outcomes | None]]:
+    """[case][query]: the outcomes where the history has decided the query already."""
+    by_query = []
+    for tracker, cursor in zip(task.trackers, task.cursors, strict=True):
+        node = cursor.node
+        columns = (tracker.decided[node], tracker.given[node], tracker.outcome(cursor))
+        cases = zip(*(column.tolist() for column in columns), strict=True)
+        by_query.append([Outcomes.settled(*case) if decided else None for decided, *case in cases])
+    return [list(case) for case in zip(*by_query, strict=True)]

@@ -1,0 +1,240 @@
+"""One step, as a pure function: emit, restrict, select and update."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from pptpp.engines.budget.schedule import Progress, Schedule
+from pptpp.engines.children import Children, Kept
+from pptpp.engines.engine import Engine
+from pptpp.engines.genealogy import Generation
+from pptpp.engines.lookahead.twisting import Twist
+from pptpp.engines.population import Population
+from pptpp.engines.restricting import Fork, restrict
+from pptpp.engines.task import Task
+from pptpp.errors import Error
+from pptpp.estimates.outcomes import OPEN
+from pptpp.montecarlo import Groups, Streams
+from pptpp.protocol import Event
+from pptpp.protocol.latents import advance, stream_scores
+from pptpp.protocol.transition import NextGap, Transition, Window, transition
+
+# A silence longer than any in the training log is an ordinary light tail, and is left to the model,
+# while it has under the first share of a particle's step, or under the second of a whole case.
+_TAIL_OF_A_STEP, TAIL_OF_A_CASE = 0.05, 0.01
+
+
+@dataclass(frozen=True)
+class Round:
+    """What stays the same through one pass of an `engine` over the cases of a `task`."""
+
+    task: Task
+    engine: Engine
+    schedule: Schedule
+    streams: Streams
+
+    @property
+    def certain(self) -> bool:
+        """Whether a particle's transition is summed exactly, so that only selection samples."""
+        return self.engine.proposal.restricts and not self.task.sites.random
+
+
+@dataclass(frozen=True)
+class Position:
+    """A round between two steps: its `particles`, its `progress`, and the look-ahead's `twist`.
+
+    `unwatched` [cases, 2] is the probability met so far in silences longer than the training log's:
+    where no deadline bounds them, and where one does.
+    """
+
+    particles: Population
+    progress: Progress
+    twist: Twist | None
+    unwatched: Tensor
+
+
+def shares_first_call(task: Task, engine: Engine) -> bool:
+    """Whether all first particles of a case have one transition, so that one call serves them."""
+    return engine.proposal.restricts and not (task.sites.timed or task.sites.latent)
+
+
+def step(setting: Round, before: Position) -> tuple[Position, Generation]:
+    """The position after one more event, and the record of what the step banked and kept."""
+    task, particles, twist = setting.task, before.particles, before.twist
+    cases, rows = particles.cases, len(particles)
+
+    limit, late_nodes = task.deadlines(particles)
+    moved, calls = _emit(setting, particles, limit, first=before.progress.steps == 0)
+    if twist is not None:
+        twist = twist.observe(before.progress.steps, cases, moved)
+    moved, withheld, unwatched = _within_the_watch(task, particles, moved, limit, before.unwatched)
+
+    fork, decided = restrict(task, particles, moved, late_nodes, setting.certain)
+    gain = torch.stack([each.totals(rows) for each in decided], 1)
+    horizon = cases.max(task.horizon(fork.cursors)) - 1
+    totals = cases.sum(gain), cases.sum(fork.open_mass)
+    progress = before.progress.after(task.queries, calls, *totals, horizon)
+
+    score, expected = (fork.weight, None) if twist is None else twist.appraise(fork, particles.runs)
+    kept, stopped = _select(setting, particles, moved, fork, score, progress)
+    gain[..., OPEN], unsure = _left_out(setting, particles, fork, kept, stopped)
+    gain[..., OPEN] += withheld
+    control = gain.new_zeros(rows, len(task.queries), 2)
+    if twist is not None and expected is not None:
+        control = expected * ~stopped[cases.index, None, None] - twist.expected
+        twist = twist.advance(fork, kept)
+
+    after = _update(setting, particles, moved, fork, kept, progress.steps)
+    # Only a distribution or a quantile needs each value, and not just their totals.
+    pairs = zip(task.queries, decided, strict=True)
+    leaves = [each if query.kind in ("distribution", "quantile") else None for query, each in pairs]
+    record = Generation(
+        cases, particles.whole, leaves, gain, control, unsure, kept, progress.masses
+    )
+    return Position(after, progress, twist, unwatched), record
+
+
+def _emit(
+    setting: Round, particles: Population, limit: Tensor | None, first: bool
+) -> tuple[Transition, Tensor]:
+    """Each particle's transition, with the proposal's ratio in `goes`, and each case's calls."""
+    model, sites, proposal = setting.task.model, setting.task.sites, setting.engine.proposal
+    cases, ratios = particles.cases, []
+
+    def draw(law: NextGap) -> Tensor:
+        gap, ratio = proposal.draw(particles, law)
+        ratios.append(ratio)
+        return gap.double()
+
+    if first and shares_first_call(setting.task, setting.engine):
+        asked, source = cases.edges[cases.index].unique_consecutive(return_inverse=True)
+        state, window = model.select(particles.state, asked), particles.window.take(asked)
+        return transition(model, sites, state, len(asked), window, draw).take(
+            source
+        ), cases.sizes > 0
+    window = replace(particles.window, limit=limit if proposal.restricts else None)
+    moved = transition(model, sites, particles.state, len(particles), window, draw)
+    moved.check_possible(particles.weight)
+    if not proposal.restricts:
+        goes, mark = moved.realise(particles.uniforms("mark"))
+        marks = torch.zeros_like(moved.marks).scatter_(1, mark[:, None], 1.0)
+        moved = replace(moved, end=(~goes).double(), goes=goes.double(), marks=marks)
+    for ratio in ratios:
+        # An opening event has no gap to propose, and neither has a particle that cannot go on.
+        if isinstance(ratio, Tensor):
+            plain = (
+                moved.goes == 0 if window.opening is None else (moved.goes == 0) | window.opening
+            )
+            moved = replace(moved, goes=moved.goes * ratio.masked_fill(plain, 1))
+    return moved, cases.sizes
+
+
+def _within_the_watch(
+    task: Task, particles: Population, moved: Transition, limit: Tensor | None, unwatched: Tensor
+) -> tuple[Transition, Tensor | float, Tensor]:
+    """Take out events after a silence longer than the training log's, if no deadline bounds it.
+
+    Also returns their probability [rows, queries], which is undecided, and the new `unwatched`.
+    """
+    longest, cases = task.model.conventions.longest_silence, particles.cases
+    if moved.next_gap is None or longest == torch.inf:
+        return moved, 0.0, unwatched
+    beyond = moved.next_gap.beyond(longest)
+    beyond = beyond * (beyond > _TAIL_OF_A_STEP)
+    limit = torch.full_like(beyond, torch.inf) if limit is None else limit
+    kinds = torch.stack([limit == torch.inf, limit.isfinite() & (limit > longest)], 1)
+    unwatched = unwatched + cases.sum((particles.weight * beyond)[:, None] * kinds)
+    matters = (unwatched[:, 0] > TAIL_OF_A_CASE)[cases.index]
+    out = kinds[:, 0] & matters & (beyond > 0) & (moved.gap > longest)
+    is_open = [~t.decided[c.node] for t, c in zip(task.trackers, particles.cursors, strict=True)]
+    withheld = (particles.weight * moved.goes * out)[:, None] * torch.stack(is_open, 1)
+    return replace(moved, goes=moved.goes * ~out), withheld, unwatched
+
+
+def _select(
+    setting: Round,
+    particles: Population,
+    moved: Transition,
+    fork: Fork,
+    score: Tensor,
+    progress: Progress,
+) -> tuple[Kept, Tensor]:
+    """The children that live on, and the cases that the budget has stopped."""
+    selection, sites = setting.engine.selection, setting.task.sites
+    cases, runs, run_cases = particles.cases, particles.runs, particles.run_cases
+    width = setting.engine.allocation.width(setting.schedule, progress)
+    if selection.unbiased:
+        by_run = width[run_cases.index] * run_cases.share(runs.sum(fork.open_mass.amax(1)))
+        # A whole number of picks keeps a run's total weight steady.
+        by_run = torch.where(by_run > 1, (by_run + 1e-6).floor(), by_run)
+    else:
+        by_run = (width / run_cases.sizes.clamp(min=1))[run_cases.index]
+    stopped, weight = width <= 0, fork.weight
+    if stopped.any():
+        weight, score = (part * ~stopped[cases.index, None] for part in (weight, score))
+    diverge = sites.timed or sites.latent
+    kept = selection.select(Children(particles, moved.gap, weight, score, by_run, diverge))
+    if not isinstance(kept, Kept):
+        raise Error(
+            f"{type(selection).__name__}.select must return what a method of its children does, "
+            f"such as children.sample(), and not a {type(kept).__name__}."
+        )
+    left = setting.schedule.limit - progress.spent
+    if not selection.unbiased:
+        stopped = stopped | (Groups(cases.index[kept.row], cases.count).sizes > left)
+    elif len(kept.row) > left.min():
+        each = torch.arange(cases.count, device=left.device)
+        offsets = partial(particles.streams.uniforms, "budget", each, each * 0)
+        kept = kept.thinned(cases, left.clamp(min=1), offsets)
+    return kept.take(~stopped[cases.index[kept.row]]) if stopped.any() else kept, stopped
+
+
+def _left_out(
+    setting: Round, particles: Population, fork: Fork, kept: Kept, stopped: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The open probability of children that were not kept whole.
+
+    It comes as [rows, queries] where no other child's weight makes up for it, and as
+    [cases, queries] where it descends from particles that were certain.
+    """
+    cases, left = particles.cases, torch.zeros_like(fork.open_mass)
+    dropped = stopped[cases.index] | (not setting.engine.selection.unbiased)
+    certain = particles.whole & setting.certain
+    if len(rows := (dropped | certain).nonzero()[:, 0]):
+        left[rows] = fork.open_mass_without(rows, kept.take(kept.chance == 1))
+    return left * dropped[:, None], cases.sum(left * certain[:, None])
+
+
+def _update(
+    setting: Round, particles: Population, moved: Transition, fork: Fork, kept: Kept, steps: int
+) -> Population:
+    task, row, streams = setting.task, kept.row, setting.streams.at(steps)
+    cases, runs = (
+        Groups(each.index[row], each.count) for each in (particles.cases, particles.runs)
+    )
+    event = Event(gap=moved.seen[row], mark=kept.mark, time=particles.time[row] + moved.gap[row])
+    cursors = tuple(
+        tracker.step(cursor.take(row), kept.mark, fork.time[row])
+        for tracker, cursor in zip(task.trackers, fork.cursors, strict=True)
+    )
+    state = None
+    if len(row):
+        scores = stream_scores(streams, cases.index, cases.rank)
+        state = advance(
+            task.model, task.sites, task.model.select(particles.state, row), event, scores
+        )
+    whole = particles.whole[row] & (kept.chance == 1)
+    return Population(
+        state,
+        kept.weight,
+        event.time,
+        Window(),
+        cursors,
+        whole,
+        cases,
+        runs,
+        particles.run_cases,
+        streams,
+    )

@@ -1,0 +1,160 @@
+"""`probe`: step a model once, to find which sites it has and refuse what would go wrong unseen."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import pyro
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from pptpp.errors import Error, quoted, suggestion
+from pptpp.montecarlo import from_scores
+from pptpp.protocol.isolation import Fixed, running
+from pptpp.protocol.latents import Latents
+from pptpp.protocol.priors import draw_priors, hold, priors
+from pptpp.protocol.records import Event
+from pptpp.protocol.sites import SITES, Sites, emit, gap_dtype
+from pptpp.protocol.states import tensors_of
+
+if TYPE_CHECKING:
+    from pptpp.protocol.model import Model
+
+# The names of torch's functions that draw from its generator.
+_RANDOM = re.compile(
+    r"(rand(n|int|perm|om)?|normal|uniform|bernoulli|multinomial|poisson|binomial|exponential"
+    r"|geometric|cauchy|log_normal|_standard_gamma|_sample_dirichlet)(_|_like)?"
+)
+
+
+def probe(model: Model, fixed: Mapping[str, Fixed] | None = None) -> Sites:
+    """The model's sites, of which those that are `fixed` take the given values."""
+    with (
+        running(model, seed=0),
+        pyro.settings.context(module_local_params=False),
+        hold(model, draw_priors(model)),
+    ):
+        try:
+            return _probe(model, 0, fixed or {})
+        except Exception:
+            # An empty batch costs no call, but not every program takes one. A real fault
+            # shows again here.
+            return _probe(model, 1, fixed or {})
+
+
+class _Draws(TorchFunctionMode):
+    """Refuses a random number that Pyro does not know of: nothing would weigh or repeat it."""
+
+    def __init__(self, where: str) -> None:
+        super().__init__()
+        self.where, self.expected = where, False
+
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if not self.expected and _RANDOM.fullmatch(getattr(function, "__name__", "")):
+            raise Error(
+                f"{self.where} draws random numbers that pptpp cannot see: by .sample(), by "
+                f"torch.{function.__name__} or under poutine.block. Draw them with pyro.sample in "
+                "start or update, so that the history can inform them."
+            )
+        return function(*args, **(kwargs or {}))
+
+
+class _Probed(Latents):
+    """Notes how many numbers each continuous site has, and whether all can be drawn from scores."""
+
+    def __init__(self, model: Model, method: str, rows: int) -> None:
+        super().__init__(model, method, rows, None, None)
+        self.draws, self.invertible, self.device = _Draws(self.where), True, model.device
+        self.continuous: dict[str, int] = {}
+
+    def draw(self, name: str, law: Any) -> Tensor:
+        def shaped(shape: torch.Size) -> Tensor:
+            if not law.support.is_discrete:
+                self.continuous[name] = shape[1:].numel()
+            return torch.zeros(shape, dtype=torch.float64, device=self.device)
+
+        self.draws.expected = True
+        try:
+            return from_scores(law, shaped)
+        except NotImplementedError:
+            self.invertible = False
+            self.continuous.pop(name, None)
+            return law()
+        finally:
+            self.draws.expected = False
+
+
+def _probe(model: Model, rows: int, fixed: Mapping[str, Fixed]) -> Sites:
+    name = type(model).__name__
+    with _Probed(model, "start", rows) as start, start.draws:
+        state = model.start(model.blank_cases(rows))
+    before = _versions(state)
+    with _Draws(f"{name}.emit"):
+        emission = emit(model, state, rows)
+    if _versions(state) != before:
+        raise changed_in_place(f"{name}.emit")
+    timed = emission.gap is not None
+    dtype = gap_dtype(emission.gap, model) if timed else torch.get_default_dtype()
+    ones = torch.ones(rows, device=model.device)
+    event = Event(gap=ones.to(dtype), mark=ones.long() - 1, time=ones.double())
+    with _Probed(model, "update", rows) as update, update.draws:
+        model.update(state, event)
+    if _versions(state) != before:
+        raise changed_in_place(f"{name}.update")
+    _check_parameters(model)
+    _check_fixed(model, fixed, [*priors(model), *start.drawn, *update.drawn])
+    static = [site for site in start.drawn if site not in update.drawn and site not in fixed]
+    return Sites(
+        ends=emission.end is not None,
+        timed=timed,
+        priors=bool(priors(model)),
+        latent=bool(start.drawn or update.drawn),
+        dynamic=bool(update.drawn),
+        static={site: start.continuous.get(site, 0) for site in static},
+        invertible=start.invertible and update.invertible,
+        observes=start.log_weight.dim() > 0 or any(each.observed for each in fixed.values()),
+        fixed=fixed,
+        gap_dtype=dtype,
+        calls=rows,
+    )
+
+
+def _versions(state: Any) -> list[tuple[int, int]]:
+    return [(id(tensor), tensor._version) for tensor in tensors_of(state)]
+
+
+def changed_in_place(where: str) -> Error:
+    """The error for a method that changes its arguments."""
+    return Error(
+        f"{where} changes what it is given in place. Engines use a state again for other futures, "
+        "so make a new tensor: x = x + 1, and not x += 1."
+    )
+
+
+def _check_parameters(model: Model) -> None:
+    """Refuse a parameter that lives in Pyro's global store alone, which no verb reads or keeps."""
+    own = {id(weight) for weight in model.parameters()}
+    for name, weight in pyro.get_param_store().named_parameters():
+        if id(weight) not in own:
+            raise Error(
+                f'{type(model).__name__} calls pyro.param("{name}"), which would not be kept with '
+                "the model. Make it an attribute: a torch.nn.Parameter or a PyroParam."
+            )
+
+
+def _check_fixed(model: Model, fixed: Mapping[str, Fixed], known: list[str]) -> None:
+    for site in fixed:
+        if re.sub(r"_\d+$", "", site) in SITES:
+            raise Error(
+                f"poutine.condition and poutine.do cannot fix the site {quoted(site)}, which is "
+                "part of an event. Give what has happened as the history, or state a condition in "
+                "the query, as in P(F | X[1] = a)."
+            )
+        if site not in known:
+            raise Error(
+                f"{type(model).__name__} has no prior or latent site {quoted(site)} for "
+                f"poutine.condition or poutine.do to fix.{suggestion(site, known)}"
+            )
