@@ -28,7 +28,6 @@ _NUMBERS = [
 ]
 _REST = ["calls", "engine", "stopped", "unit", "scope", "now", "notes", "error"]
 _OF_A_LOG = ["answer", "status", "age", "age_unit", "last_mark"]
-# The statuses of a case that is running at `now`.
 
 
 def holds_answers(columns: set[str]) -> bool:
