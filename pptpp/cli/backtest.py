@@ -14,7 +14,7 @@ from pptpp.errors import Error
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_model_argument(parser)
-    parser.add_argument("log", metavar="LOG", help="cases that the model was not fitted on")
+    parser.add_argument("log", metavar="LOG", help="cases whose future the model has not seen")
     parser.add_argument("query", metavar="QUERY", help="the query to test")
     parser.add_argument("--train", metavar="LOG", help="the log that the baseline learns from")
     parser.add_argument(
@@ -22,6 +22,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="TIME",
         help="score only the cases that start later; the baseline learns from the log up to then",
     )
+    parser.add_argument(
+        "--baseline", metavar="FILE", help="compare with a table of case, value and perhaps now"
+    )
+    parser.add_argument("--top", type=int, metavar="N", help="score the N highest at each moment")
     moments = parser.add_argument_group("where to cut (default: just after each event)")
     moments.add_argument("--now", action="append", metavar="TIME", help="at this time; repeatable")
     moments.add_argument(
@@ -42,7 +46,9 @@ def run(args: argparse.Namespace) -> None:
     from pptpp.output.tables import json_text, write_table
 
     check_table(args, "a table of cuts", {"case", "now", "status", "outcome", "forecast"}.issubset)
-    options = query_options(args) | {"now": args.now, "age": args.age}
+    options = query_options(args) | {"now": args.now, "age": args.age, "top": args.top}
+    if args.baseline is not None:
+        options["baseline"] = _scores(args.baseline)
     if args.cuts is not None:
         if args.cuts != "all" and not args.cuts.isdecimal():
             raise Error(f"--cuts is a whole number or all, not {args.cuts!r}.")
@@ -62,6 +68,27 @@ def run(args: argparse.Namespace) -> None:
     if args.output:
         write_table(result.cuts, args.output)
     save_plot(args.plot, result.plot)
+
+
+def _scores(path: str) -> Any:
+    """The table in a file of any format that a log may have."""
+    import pandas as pd
+
+    from pptpp.events.read.columns import find
+    from pptpp.events.read.formats import read_table
+    from pptpp.events.read.rows import located
+    from pptpp.events.values.numerals import read_numbers
+
+    with located(path):
+        table = read_table(path, None, None)
+        names = table.head.column_names
+        roles = ["case", "value", *["now"] * ("now" in map(str.casefold, names))]
+        columns = {role: find(role, names, "the baseline") for role in roles}
+        data = table.load(list(columns.values()))
+    with located(path, table, columns["value"]):
+        values = read_numbers(data[columns["value"]], None)
+    frame = pd.DataFrame({role: data[name].to_pandas() for role, name in columns.items()})
+    return frame.assign(value=values).dropna(how="all")
 
 
 def _logs(args: argparse.Namespace, model: Any) -> tuple[Any, Any]:

@@ -13,9 +13,13 @@ _mix = pd.util.hash_array
 
 
 def fingerprints(log: Log) -> np.ndarray:
-    """uint64, one for each case that has events. That of a finished case is 1 higher."""
+    """uint64, one for each case that has events.
+
+    It is 1 higher for a case that is just taken to be finished: its whole future was learnt.
+    """
     filled = log.lengths > 0
-    return _prefixes(log, log.ids)[log.offsets[1:][filled] - 1] + log.finished[filled]
+    whole = log.finished & (log.watch.lapses is None and not log.closing)
+    return _prefixes(log, log.ids)[log.offsets[1:][filled] - 1] + whole[filled]
 
 
 def watched_until(log: Log) -> float | None:
@@ -28,7 +32,7 @@ def watched_until(log: Log) -> float | None:
 def seen_until(log: Log, known: np.ndarray, end: float | None) -> np.ndarray:
     """[cases]: up to what time from its start each case was in the log that gave `known`.
 
-    `end` is that log's `watched_until`. The result is inf for a case that had finished there, and
+    `end` is that log's `watched_until`. The result is inf for a case whose whole future was learnt, and
     -inf for one that it lacked.
     """
     seen = np.full(len(log), -np.inf)

@@ -9,7 +9,7 @@ from pptpp.protocol import Conventions
 from tests.known import random_chain
 from tests.learning.samples import Rates, tickets
 
-FRAME = tickets(10)
+FRAME = tickets(20)
 
 
 @pytest.fixture(scope="module")

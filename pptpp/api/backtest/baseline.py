@@ -1,51 +1,135 @@
-"""The plain baseline: what usually follows the last mark."""
+"""What a model is compared with. No baseline learns from an outcome that it is scored on."""
 
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pptpp.api.backtest.forecasts import level_of, of_marks
-from pptpp.api.backtest.moments import coins
-from pptpp.api.backtest.outcomes import Question
-from pptpp.api.backtest.scores import INTERVAL
+from pptpp.api.backtest.censoring import weighed
+from pptpp.api.backtest.forecasts import forecast_all
+from pptpp.api.backtest.like_cuts import cross_fitted, from_like_cuts
+from pptpp.api.backtest.moments import Moments
+from pptpp.api.backtest.outcomes import Question, Shards
+from pptpp.api.fit import fit
+from pptpp.errors import Error, quoted
+from pptpp.events import Log
+from pptpp.events.values.table import as_text, to_arrow
+from pptpp.learning.reading import as_seen
+from pptpp.models.hawkes import Hawkes
+from pptpp.protocol import FEW_CASES, Model
 
-FOLDS = 10
+# Like cuts cost no model calls, so more of them are learnt from than are scored.
+_MORE_TO_LEARN = 10
+_AGES = 50
+# A Hawkes process has few weights, which this many events and epochs settle.
+_EVENTS, _EPOCHS = 20_000, 100
 
 
-def by_last_mark(question: Question, known: pd.DataFrame, cuts: pd.DataFrame) -> pd.DataFrame:
-    """Forecasts for `cuts`, in the model's columns, from the weighted outcomes of `known`."""
-    seen = known.groupby(["last_mark", "outcome"], sort=False)["weight"].sum()
-    overall = seen.groupby(level=1, sort=False).sum() / seen.sum()
-    groups = {mark: own.droplevel(0) for mark, own in seen.groupby(level=0)}
-    rows: dict[int, dict[str, Any]] = {}
-    for mark, own in cuts.groupby("last_mark")["outcome"]:
-        # One more cut, spread like all of them, keeps a rare mark from a forecast of 0 or 1.
-        chances = overall + groups.get(mark, overall).reindex(overall.index, fill_value=0.0)
-        chances /= chances.sum()
+def baseline_forecasts(
+    question: Question,
+    shards: Shards,
+    training: Shards | None,
+    table: pd.DataFrame,
+    given: Any,
+    most: int | None,
+    options: Mapping[str, Any],
+) -> tuple[pd.DataFrame, list[str]]:
+    """The baseline's forecasts for the cuts of `table` that are to be scored, and any notes."""
+    scored, nows = table[table["status"] == "scored"], question.moments.nows
+    if isinstance(given, Model):
+        return forecast_all(replace(question, model=given), shards, table, options), []
+    if given is not None:
         if question.measure == "mark":
-            rows |= {cut: of_marks(chances, outcome) for cut, outcome in own.items()}
-        else:
-            rows |= dict.fromkeys(own.index, _summary(question, chances.sort_index()))
-    return pd.DataFrame.from_dict(rows, orient="index")
+            raise Error("Scores cannot stand for the chances of marks. Give a model as baseline.")
+        return given_scores(given, scored), []
+    if training is None and nows and not isinstance(nows[0], pd.Series | Mapping):
+        training = partial(_on_the_past, shards, nows)
+    if training is None:
+        if scored["case"].nunique() > 1:
+            return cross_fitted(question, scored), []
+        note = "One case gives no baseline or error. Give train=, or use log.windows(…)."
+        return pd.DataFrame(), [note]
+    try:
+        known = _training_cuts(training, question, most, scored["entry"].max())
+        return from_like_cuts(question, known, scored), []
+    except Error:
+        note = "The past has too few cuts with a known outcome to learn this question from"
+    try:
+        hawkes = replace(question, model=_hawkes(question, training))
+        said = forecast_all(hawkes, shards, table, options)
+    except Error:
+        return pd.DataFrame(), [f"{note}, so there is no baseline. Give train= or baseline=."]
+    return said, [f"{note}, so the baseline is a Hawkes process that was fitted on it."]
 
 
-def cross_fitted(question: Question, cuts: pd.DataFrame) -> pd.DataFrame:
-    """`by_last_mark`, learnt for each case from other cases. There must be two or more."""
-    draws = coins(cuts["case"].to_numpy(), 0, question.seed ^ 2)
-    fold = np.unique(draws, return_inverse=True)[1] % FOLDS
-    return pd.concat(
-        by_last_mark(question, cuts[fold != each], cuts[fold == each]) for each in np.unique(fold)
-    )
+def _on_the_past(shards: Shards, nows: tuple[Any, ...], work: Callable[[Log], Any]) -> list[Any]:
+    return shards(partial(_before, nows, work))
 
 
-def _summary(question: Question, chances: pd.Series) -> dict[str, float]:
-    values, weights = chances.index.to_numpy(float), chances.to_numpy()
-    finite = np.isfinite(values)
-    mean = np.average(values[finite], weights=weights[finite]) if finite.any() else np.inf
-    if question.measure == "truth":
-        return {"forecast": mean}
-    level = level_of(question.query)
-    levels = np.array([level or 0.5, *INTERVAL])
-    middle, low, high = values[weights.cumsum().searchsorted(levels - 1e-12)]
-    return {"forecast": middle if level else mean, "low": low, "high": high}
+def _before(nows: tuple[Any, ...], work: Callable[[Log], Any], log: Log) -> Any:
+    elapsed = np.min([*map(log.elapsed, nows), log.watch.end], axis=0)
+    past = log.take(elapsed >= 0).cut(elapsed[elapsed >= 0])
+    return work(replace(past, until=log.until if isinstance(log.until, str) else None))
+
+
+def _hawkes(question: Question, training: Shards) -> Model:
+    """Its rate is high after many events and after recent ones, whatever the question."""
+    log = as_seen(question.model, max(training(_sample), key=len))
+    with warnings.catch_warnings(action="ignore"):
+        model = Hawkes(question.model.marks, question.model.unit)
+        return fit(replace(log, attributes={}), model, epochs=_EPOCHS, progress=False)
+
+
+def _sample(log: Log) -> Log:
+    return log.take(np.arange(0, len(log), 1 + len(log.mark) // _EVENTS))
+
+
+def _training_cuts(
+    shards: Shards, question: Question, most: int | None, oldest: float, count: int = _AGES
+) -> pd.DataFrame:
+    """The scorable cuts of a training log. No case was cut at a greater age than `oldest`."""
+    asked = question
+    if question.moments.nows:
+        # A training log lies at other dates, and a date finds a case at any of its ages alike.
+        ages = (np.arange(count) + 0.5) / count * oldest
+        asked = replace(question, moments=Moments(ages=tuple(np.unique(ages))))
+    cuts, _ = weighed(shards, asked, most and most * _MORE_TO_LEARN)
+    if question.moments.nows and count == _AGES and cuts["case"].nunique() < FEW_CASES:
+        return _training_cuts(shards, question, most, oldest, FEW_CASES * _AGES)
+    return cuts[cuts["status"] == "scored"]
+
+
+def given_scores(scores: Any, cuts: pd.DataFrame) -> pd.DataFrame:
+    """A user's `scores` for `cuts`: a Series by case, or a table of `case`, `value` and `now`."""
+    if isinstance(scores, pd.Series | Mapping):
+        scores = pd.Series(scores).rename("value").rename_axis("case").reset_index()
+    if not isinstance(scores, pd.DataFrame) or not {"case", "value"} <= set(scores):
+        raise Error(
+            "baseline is a model, a Series of scores by case, or a table with the columns case and "
+            "value, and now if a case has several."
+        )
+    keys = {"case": as_text(to_arrow(scores["case"])).to_pylist()}
+    try:
+        values = pd.to_numeric(scores["value"]).to_numpy(float)
+        if "now" in scores and cuts["now"].notna().any():
+            keys["now"] = _like(scores["now"], cuts["now"])
+    except (TypeError, ValueError) as fault:
+        raise Error(f"The baseline's value or now cannot be read: {fault}") from None
+    given = pd.DataFrame(keys | {"forecast": values})
+    for case in given["case"][given.duplicated(list(keys))][:1]:
+        raise Error(f"The baseline has two scores for case {quoted(case)}. Add a column now.")
+    found = cuts[list(keys)].merge(given, how="left").set_axis(cuts.index)
+    for _, cut in cuts[found["forecast"].isna()][:1].iterrows():
+        when = f" at {cut['now']}" if "now" in keys else ""
+        raise Error(f"The baseline has no score for case {quoted(cut['case'])}{when}.")
+    return found[["forecast"]].assign(low=np.nan, high=np.nan)
+
+
+def _like(given: pd.Series, nows: pd.Series) -> Any:
+    if nows.dtype.kind == "M":
+        given = pd.to_datetime(given, utc=nows.dt.tz is not None, format="ISO8601")
+    return given.astype(nows.dtype).array

@@ -7,13 +7,14 @@ that a watch lasts until its decision (Graf et al. 1999), which supposes that ca
 whenever they start.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
-from pptpp.api.backtest.outcomes import Outcomes
+from pptpp.api.backtest.outcomes import Outcomes, Question, Shards, gather
+from pptpp.api.backtest.report import STATUSES
 from pptpp.api.backtest.scores import mean
 from pptpp.errors import Error
 
@@ -32,6 +33,31 @@ class Weights:
     weight: np.ndarray
     method: str
     notes: tuple[str, ...] = ()
+
+
+def weighed(shards: Shards, question: Question, most: int | None) -> tuple[pd.DataFrame, Weights]:
+    """The cuts and their outcomes, each with a `status` and a `weight`."""
+    outcomes = gather(shards, question, most)
+    cuts = outcomes.cuts
+    unused = cuts["settled"] | cuts["fitted"]
+    if unused.all() and not cuts["settled"].all():
+        raise Error(
+            "The model, or the baseline's training log, has seen what followed every one of these "
+            "cuts, so its scores would flatter it. Give cases that it was not fitted on, or fit on "
+            "the past alone with log.split_at(time) (--split-at) and cut after that time."
+        )
+    outcomes = replace(outcomes, cuts=cuts.assign(settled=unused))
+    weights = weigh(outcomes, on_calendar=bool(question.moments.nows))
+    weight = weights.weight * (cuts["given"] * cuts["stands_for"]).to_numpy()
+    reasons = [weight > 0, cuts["settled"], cuts["fitted"], ~cuts["given"], ~cuts["decided"]]
+    status = np.select(reasons, STATUSES[:5], "short watch")
+    if not weight.any():
+        counts = ", ".join(f"{name} {n:,}" for name, n in pd.Series(status).value_counts().items())
+        raise Error(
+            f"No cut can be scored ({counts}). A cut is settled if the case had closed, or the "
+            "answer was known, by then. Cut at other moments, or loosen the condition."
+        )
+    return cuts.assign(status=status, weight=weight), weights
 
 
 def weigh(outcomes: Outcomes, on_calendar: bool) -> Weights:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,22 @@ import pandas as pd
 
 from pptpp.api.ask import ask
 from pptpp.api.backtest.moments import copies, numbered
-from pptpp.api.backtest.outcomes import Question
+from pptpp.api.backtest.outcomes import Question, Shards
 from pptpp.api.backtest.scores import INTERVAL
 from pptpp.events import Log, clock
 from pptpp.learning.reading import as_seen
 from pptpp.query.syntax import tree
 
 _UNFOUND = "The budget ended before the paths reached this quantile. Raise the budget."
+
+
+def forecast_all(
+    question: Question, shards: Shards, table: pd.DataFrame, options: Mapping[str, Any]
+) -> pd.DataFrame:
+    """`forecast` for the cuts of `table` that are to be scored."""
+    wanted = table.loc[table["status"] == "scored", ["case", "number", "age", "outcome"]]
+    found = shards(partial(forecast, question, wanted, options))
+    return pd.concat(frame for frames in found for frame in frames).sort_index()
 
 
 def forecast(

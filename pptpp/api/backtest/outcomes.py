@@ -57,6 +57,8 @@ class Question:
     def cuts(self, log: Log) -> pd.DataFrame:
         """All cuts of `log` (see `Moments.within`), and whether what follows each was `fitted`."""
         cuts = self.moments.within(log, self.factor(log))
+        # Before its watch began, a case is in the log only for having lasted.
+        cuts = cuts[cuts["age"] >= log.watch.begin[cuts["index"]]]
         seen = np.full(len(log), -np.inf)
         for known, end in self.learnt:
             seen = np.maximum(seen, seen_until(log, known, end))
@@ -73,11 +75,11 @@ class Question:
 class Outcomes:
     """A row a cut, and a row a case on how long it was watched.
 
-    `cuts` has the `case`, the cut's `number`, `age` and `now`, the `last_mark` before it, and the
-    `outcome`. It says whether a forecaster was `fitted` on that outcome, whether the query was
-    `settled` before the cut, whether it is `decided`, and
-    whether its condition was `given`. On one clock from the case's start it has the cut's `entry`,
-    the `decision`, and the case's `limit` and `end`.
+    `cuts` has the `case` and how many it `stands_for`; the cut's `number`, `age` and `now`; the
+    `last_mark`, the number of `events` and the `silence` before it; and the `outcome`. It says
+    whether a forecaster was `fitted` on that outcome, whether the query was `settled` before the
+    cut, whether it is `decided`, and whether its condition was `given`. On one clock from the
+    case's start it has the cut's `entry`, the `decision`, and the case's `limit` and `end`.
 
     `watches` has the `limit` of each watch, or NaN if it is only known to reach the case's `end`.
     `by_events` is whether the watch stopped at last events, and not at a time.
@@ -187,6 +189,9 @@ def _followed(question: Question, cuts: pd.DataFrame, cases: Log, counting: bool
         "age": age,
         "now": now,
         "last_mark": np.array([*cases.marks, ""], dtype=object)[last],
+        "events": seen,
+        "silence": entry - (seen if counting or cases.time is None else plain.cut(entry).last),
+        "stands_for": cases.watch.weight,
         "outcome": pd.Series(outcome, dtype=object if question.measure == "mark" else float),
         "settled": record(plain.cut(entry)).observed().decided,
         "fitted": cuts["fitted"].to_numpy(),

@@ -8,25 +8,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pptpp.api.arguments import check_seed, sites_of
-from pptpp.api.backtest import baseline, scores
-from pptpp.api.backtest.censoring import Weights, weigh
-from pptpp.api.backtest.forecasts import forecast, level_of
+from pptpp.api.arguments import check_count, check_seed, sites_of
+from pptpp.api.backtest import scores
+from pptpp.api.backtest.baseline import baseline_forecasts
+from pptpp.api.backtest.censoring import weighed
+from pptpp.api.backtest.forecasts import forecast_all, level_of
 from pptpp.api.backtest.moments import Moments
-from pptpp.api.backtest.outcomes import Question, Shards, gather
-from pptpp.api.backtest.report import STATUSES, Backtest
+from pptpp.api.backtest.outcomes import Question, Shards
+from pptpp.api.backtest.report import Backtest
 from pptpp.engines import Engine
 from pptpp.errors import Error, quoted
 from pptpp.events import Log
 from pptpp.learning.fingerprints import fingerprints, watched_until
 from pptpp.learning.reading import as_log, as_seen
-from pptpp.protocol import FEW_CASES, Model
+from pptpp.protocol import Model
 from pptpp.query import compile_query, named_queries
 
 CUTS = 2000
-# The baseline costs no model calls, so it learns from more cuts of a training log than are scored.
-_MORE_TO_LEARN = 10
-_AGES = 50
 
 
 def backtest(
@@ -38,6 +36,8 @@ def backtest(
     age: Any = None,
     cuts: int | None = CUTS,
     train: Any = None,
+    baseline: Any = None,
+    top: int | None = None,
     scope: str | None = None,
     engine: str | Engine = "auto",
     budget: int | None = None,
@@ -46,13 +46,18 @@ def backtest(
     """Cut the cases of `log` at past moments, ask `query`, and compare with what happened.
 
     Args:
-        log: cases that the model was not fitted on, or anything that `read_log` reads.
+        log: a log, or anything that `read_log` reads. Cuts whose outcome the model was fitted on
+            are left out.
         now: cut at this time of the log's clock, at each of a list, or by a Series by case.
         age: cut this long after each case's start, as in "4h", or at each of a list. With neither
             `now` nor `age`, cases are cut just after each event.
-        cuts: keep about this many of the moments, at random; None keeps all.
-        train: the log from which the baseline learns what follows each last mark. By default it
-            learns for each case of `log` from the others.
+        cuts: forecast at about this many of the moments, at random; None keeps all.
+        train: the log from which the baseline learns. By default it learns from the log before
+            `now`, or with no `now` for each case from the others.
+        baseline: another model, or your own scores: a Series by case, or a table with the columns
+            `case`, `now` and `value`.
+        top: also score the share that came true among so many highest forecasts at each moment.
+            All cuts are then kept.
         scope, engine, budget, seed: as for `ask`. The budget is for each cut.
 
     >>> import pptpp
@@ -69,6 +74,7 @@ def backtest(
         return lambda work: [work(read)]
 
     choices = {"now": now, "age": age, "cuts": cuts, "train": train, "scope": scope, "seed": seed}
+    choices |= {"baseline": baseline, "top": top}
     return backtest_shards(whole, model, log, query, engine=engine, budget=budget, **choices)
 
 
@@ -82,15 +88,15 @@ def backtest_shards(
     age: Any = None,
     cuts: Any = CUTS,
     train: Any = None,
+    baseline: Any = None,
+    top: Any = None,
     scope: Any = None,
     seed: Any = None,
     **options: Any,
 ) -> Backtest:
     """`backtest` on logs that `shard` reads in parts. `options` are for `ask`."""
     sites = sites_of(model)
-    if cuts is not None and not (isinstance(cuts, int | np.integer) and cuts >= 1):
-        raise Error(f"cuts is a whole number from 1 up, or None for all, not {cuts!r}.")
-    most = None if cuts is None else int(cuts)
+    most = None if cuts is None else check_count(cuts, "cuts")
     first, *others = (named_queries(query) or {"": query}).values()
     if others:
         raise Error(f"A backtest takes one query, and these are {1 + len(others)}.")
@@ -98,34 +104,32 @@ def backtest_shards(
         first, model.marks, unit=model.unit, timed=sites.timed, ends=sites.ends, scope=scope
     )
     question = Question.of(model, compiled, Moments.of(now, age, model.unit), check_seed(seed))
+    if top is not None:
+        top, most = check_count(top, "top"), None
+        if question.measure != "truth" or (now is None and age is None):
+            raise Error("top ranks the cases at each now or age by a probability, and needs both.")
     shards, training = shard(log), None if train is None else shard(train)
-    conventions = model.conventions
-    learnt = [(np.frombuffer(conventions.fingerprints, "<u8"), conventions.watched_until)]
+    learnt = [
+        (np.frombuffer(each.conventions.fingerprints, "<u8"), each.conventions.watched_until)
+        for each in (model, baseline)
+        if isinstance(each, Model)
+    ]
     if training is not None:
         prints, ends = zip(*training(partial(_learnt, model)), strict=True)
         learnt.append((np.concatenate(prints), None if None in ends else max(ends)))
     table, weights = weighed(shards, replace(question, learnt=tuple(learnt)), most)
-    oldest = table["entry"][~table["settled"]].max()
-    known = None if training is None else _training_cuts(training, question, most, oldest)
-
-    wanted = table.loc[table["status"] == "scored", ["case", "number", "age", "outcome"]]
-    found = shards(partial(forecast, question, wanted, options))
-    said = pd.concat(frame for frames in found for frame in frames).sort_index()
+    # The baseline comes first, so that a fault in it costs no model calls.
+    plain, about = baseline_forecasts(question, shards, training, table, baseline, most, options)
+    said = forecast_all(question, shards, table, options)
     failed = said["error"].dropna()
     if len(failed) == len(said):
         raise Error(f"No cut could be answered. The first: {failed.iloc[0]}")
     table.loc[failed.index, ["status", "weight"]] = "error", 0.0
     scored = table[table["status"] == "scored"]
     ours = said.loc[scored.index].drop(columns=["undecided", "error"])
-    notes = [*weights.notes, *_troubles(table, said)]
-    if known is not None:
-        plain = baseline.by_last_mark(question, known, scored)
-    elif scored["case"].nunique() > 1:
-        plain = baseline.cross_fitted(question, scored)
-    else:
-        plain = pd.DataFrame(np.nan, ours.index, ours.columns)
-        notes.append("One case gives no baseline or error. Give train=, or use log.windows(…).")
-    compared, remarks = _compare(question, scored, ours, plain.loc[scored.index])
+    notes = [*weights.notes, *about, *_troubles(table, said)]
+    plain = plain.reindex(scored.index, columns=ours.columns.union(plain.columns))
+    compared, remarks = _compare(question, scored, ours, plain, top)
 
     shown = table[["case", "now", "last_mark", "status", "weight", "outcome"]]
     extras = [name for name in ("forecast", "low", "high", "confidence") if name in ours]
@@ -148,49 +152,6 @@ def _learnt(model: Model, log: Log) -> tuple[np.ndarray, float | None]:
     return fingerprints(as_seen(model, log)), watched_until(log)
 
 
-def weighed(shards: Shards, question: Question, most: int | None) -> tuple[pd.DataFrame, Weights]:
-    """The cuts and their outcomes, each with a `status` and a `weight`."""
-    outcomes = gather(shards, question, most)
-    cuts = outcomes.cuts
-    unused = cuts["settled"] | cuts["fitted"]
-    if unused.all() and not cuts["settled"].all():
-        raise Error(
-            "The model, or the baseline's training log, has seen what followed every one of these "
-            "cuts, so its scores would flatter it. Give cases that it was not fitted on, or fit on "
-            "the past alone with log.split_at(time) (--split-at) and cut after that time."
-        )
-    outcomes = replace(outcomes, cuts=cuts.assign(settled=unused))
-    weights = weigh(outcomes, on_calendar=bool(question.moments.nows))
-    weight = weights.weight * cuts["given"].to_numpy()
-    reasons = [weight > 0, cuts["settled"], cuts["fitted"], ~cuts["given"], ~cuts["decided"]]
-    status = np.select(reasons, STATUSES[:5], "short watch")
-    if not weight.any():
-        counts = ", ".join(f"{name} {n:,}" for name, n in pd.Series(status).value_counts().items())
-        raise Error(
-            f"No cut can be scored ({counts}). A cut is settled if the case had closed, or the "
-            "answer was known, by then. Cut at other moments, or loosen the condition."
-        )
-    return cuts.assign(status=status, weight=weight), weights
-
-
-def _training_cuts(
-    shards: Shards, question: Question, most: int | None, oldest: float, count: int = _AGES
-) -> pd.DataFrame:
-    """The scorable cuts of a training log. No case was cut at a greater age than `oldest`."""
-    asked = question
-    if question.moments.nows:
-        # A training log lies at other dates, and a date finds a case at any of its ages alike.
-        ages = (np.arange(count) + 0.5) / count * oldest
-        asked = replace(question, moments=Moments(ages=tuple(np.unique(ages))))
-    try:
-        cuts, _ = weighed(shards, asked, most and most * _MORE_TO_LEARN)
-    except Error as fault:
-        raise Error(f"In the training log: {fault}") from None
-    if question.moments.nows and count == _AGES and cuts["case"].nunique() < FEW_CASES:
-        return _training_cuts(shards, question, most, oldest, FEW_CASES * _AGES)
-    return cuts[cuts["status"] == "scored"]
-
-
 def _troubles(cuts: pd.DataFrame, said: pd.DataFrame) -> list[str]:
     notes = []
     if len(failed := said["error"].dropna()):
@@ -202,7 +163,7 @@ def _troubles(cuts: pd.DataFrame, said: pd.DataFrame) -> list[str]:
 
 
 def _compare(
-    question: Question, cuts: pd.DataFrame, ours: pd.DataFrame, plain: pd.DataFrame
+    question: Question, cuts: pd.DataFrame, ours: pd.DataFrame, plain: pd.DataFrame, top: int | None
 ) -> tuple[pd.DataFrame, list[str]]:
     outcome, weight = cuts["outcome"].to_numpy(), cuts["weight"].to_numpy()
     score: Callable[..., dict[str, scores.Score]] = scores.of_probabilities
@@ -223,8 +184,13 @@ def _compare(
                 "widths leave those out. To score them all, cap the term with min(…)."
             )
     first, second = (score(said, outcome, weight) for said in (ours, plain))
-    if "auc" in second:
-        # A fold's rate is low where its own outcomes are high, which would rank below chance.
-        rates = plain["forecast"].groupby(cuts["last_mark"], dropna=False).transform("mean")
-        second["auc"] = scores.auc(rates.to_numpy(float), outcome, weight)
+    if question.measure == "truth":
+        moment = cuts["number"].to_numpy()
+        for found, said in ((first, ours), (second, plain)) if top else ():
+            ranks = said["forecast"].to_numpy(float)
+            found["top_precision"] = scores.precision(ranks, outcome, weight, moment, top or 0)
+        if "fold" in plain:
+            # A fold's rates are low where its own outcomes are high, so folds are ranked apart.
+            ranks, fold = plain["forecast"].to_numpy(), plain["fold"].to_numpy()
+            second["auc"] = scores.auc_within(ranks, outcome, weight, fold)
     return scores.beside(first, second, cuts["case"]), notes

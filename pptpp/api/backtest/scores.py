@@ -58,15 +58,46 @@ def auc(forecast: np.ndarray, outcome: np.ndarray, weight: np.ndarray) -> Score:
     return Score(ours.value, ours.influence + theirs.influence)
 
 
+def auc_within(
+    forecast: np.ndarray, outcome: np.ndarray, weight: np.ndarray, group: np.ndarray
+) -> Score:
+    """`auc` over the pairs of cuts that lie in one group."""
+    value, influence, total = 0.0, 0 * weight, 0.0
+    for each in np.unique(group):
+        own = weight * (group == each)
+        if pairs := (own @ outcome) * (own @ (1 - outcome)):
+            score = auc(forecast, outcome, own)
+            value, influence = value + pairs * score.value, influence + pairs * score.influence
+            total += pairs
+    return Score(value / total, influence / total) if total else Score(math.nan, influence)
+
+
+def precision(
+    forecast: np.ndarray, outcome: np.ndarray, weight: np.ndarray, moment: np.ndarray, top: int
+) -> Score:
+    """The share that came true of the `top` highest forecasts at each moment; ties share places.
+
+    >>> ones = np.ones(4)
+    >>> precision(np.array([9, 5, 5, 1]), np.array([1, 1, 0, 0]), ones, ones, 2).value
+    0.75
+    """
+    ranks = pd.Series(forecast).groupby(moment).rank
+    first, last = (ranks(method=each, ascending=False).to_numpy() for each in ("min", "max"))
+    places = ((top + 1 - first) / (last + 1 - first)).clip(0, 1)
+    return mean(outcome, weight * np.nan_to_num(places))
+
+
 def of_probabilities(
     said: pd.DataFrame, outcome: np.ndarray, weight: np.ndarray
 ) -> dict[str, Score]:
-    chance = said["forecast"].to_numpy(float)
+    ranks = said["forecast"].to_numpy(float)
+    # Scores that are no probabilities can only rank.
+    chance = ranks * np.nan if ((ranks < -FLOOR) | (ranks > 1 + FLOOR)).any() else ranks
     given = np.where(outcome == 1, chance, 1 - chance)
     return {
         "brier": mean((chance - outcome) ** 2, weight),
         "log_loss": mean(-np.log(given.clip(FLOOR)), weight),
-        "auc": auc(chance, outcome, weight),
+        "auc": auc(ranks, outcome, weight),
         "bias": mean(chance - outcome, weight),
     }
 
@@ -107,7 +138,7 @@ def of_amounts(
     inside = (low <= outcome * (1 + 1e-9 * np.sign(outcome))) & (
         outcome * (1 - 1e-9 * np.sign(outcome)) <= high
     )
-    found["coverage_90"] = mean(inside + missing, weight)
+    found["coverage_90"] = mean(np.where(np.isnan(low), np.nan, inside), weight)
     found["width_90"] = mean(width, sized)
     return found
 

@@ -78,12 +78,12 @@ def _headless(log: Log) -> np.ndarray:
         return none
     if early < 1.5 * late or early - late < _MATERIAL * len(log):
         return none
-    near = clock.since(log.origin, log.origin.min(keepdims=True), log.unit) <= np.quantile(
-        log.scored_gaps, 0.999
-    )
+    since_first = clock.since(log.origin, log.origin.min(keepdims=True), log.unit)
+    near = since_first <= np.quantile(log.scored_gaps, 0.999)
+    if (~near).sum() < third:
+        return unusual
     # Where many whole cases open so too, picking by the mark would distort how cases open.
-    common = (~near).sum() >= third and unusual[~near].mean() > 5 * _MATERIAL
-    return near if common else near & unusual
+    return near if unusual[~near].mean() > 5 * _MATERIAL else near & unusual
 
 
 def _weights(log: Log) -> np.ndarray:

@@ -32,13 +32,10 @@ def test_scores_of_a_probability_are_those_of_scikit_learn(tickets):
     assert len(cuts) == len(tickets.mark) - len(tickets)
     for who, column in (("model", "forecast"), ("baseline", "baseline")):
         pair = cuts["outcome"], cuts[column]
-        ranked = cuts.groupby("last_mark")[column].transform("mean")
-        peer = [
-            metrics.brier_score_loss(*pair),
-            metrics.log_loss(*pair),
-            metrics.roc_auc_score(pair[0], ranked if who == "baseline" else pair[1]),
-        ]
-        assert result.scores[who][["brier", "log_loss", "auc"]].tolist() == pytest.approx(peer)
+        peer = [metrics.brier_score_loss(*pair), metrics.log_loss(*pair)]
+        assert result.scores[who][["brier", "log_loss"]].tolist() == pytest.approx(peer)
+    auc = metrics.roc_auc_score(cuts["outcome"], cuts["forecast"])
+    assert result.scores["model"]["auc"] == pytest.approx(auc)
 
 
 @pytest.mark.parametrize("query", ["T(close) <= 4h", "scope case; T(close) <= 8h"])
@@ -159,7 +156,7 @@ def test_a_baseline_for_given_dates_learns_from_cases_that_have_been_silent():
     cases = [[(start, "open"), (start + (1, 39)[start % 2], "close")] for start in range(400)]
     past, later = pptpp.read_log(cases, closing="close").split_at(200)
     result = pptpp.backtest(DESK, later, "T(close) <= 2h", now=[300.5, 301.5], train=past, **QUICK)
-    assert scored(result)["baseline"].max() == pytest.approx(3 / 40, abs=0.03)
+    assert scored(result)["baseline"].mean() == pytest.approx(3 / 40, abs=0.03)
 
 
 @pytest.mark.parametrize("query", ["T(close) <= 4h # $x^$", "E[N(reply)]", "T(close)"])

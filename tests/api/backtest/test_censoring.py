@@ -101,6 +101,6 @@ def test_watches_that_an_ending_hides_are_estimated():
 
 
 def test_an_outcome_that_no_watch_can_decide_is_refused():
-    log = pptpp.read_log(export(growing(500, 100), 100), until=100)
+    log = pptpp.read_log(export(growing(500, 100), 100), until=100, closing="win")
     with pytest.raises(pptpp.Error, match="longer to decide than any case was watched"):
         run(log, "τ(win) < never")

@@ -1,0 +1,114 @@
+"""A model reads later logs as it read its training log, and keeps no more of that than it needs."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import pptpp
+from pptpp.cli import main
+from tests.exports import FIRST, export
+
+QUERY, QUICK = "T(close) <= 7d", {"budget": 60, "seed": 0}
+TINY = {"options": {"width": 4, "hidden": 4, "components": 2}, "epochs": 1}
+FRAME = export("still open", a_day=2)
+FRAME = FRAME.assign(priority=np.where(FRAME["case"] % 2, "high", "low"))
+
+
+def values(model, source, **options):
+    table = pptpp.ask(model, QUERY, source, **QUICK, **options)
+    return table.set_index("case")["value"]
+
+
+@pytest.fixture(scope="module")
+def desk(tmp_path_factory):
+    """A file that a guess would misread, and a model of it that has been saved and loaded."""
+    folder = tmp_path_factory.mktemp("desk")
+    rows = FRAME.rename(columns={"case": "ref", "time": "changed"})
+    rows = rows.assign(customer=rows["ref"] % 7, time=FIRST, lifecycle="complete")
+    rows = pd.concat([rows, rows.assign(lifecycle="schedule", mark="plan")])
+    rows.to_csv(folder / "desk.csv", index=False, date_format="%d/%m/%Y %H:%M:%S")
+    reading = {"case": "ref", "time": "changed", "lifecycle": "complete", "until": "2025-05-01"}
+    log = pptpp.read_log(folder / "desk.csv", attributes="priority", **reading)
+    pptpp.save(pptpp.fit(log, **TINY), folder / "model")
+    return pptpp.load(folder / "model"), log, folder
+
+
+def test_a_file_gives_the_same_answers_with_nothing_but_its_name(desk, capsys):
+    model, log, folder = desk
+    truth = values(model, log)
+    pd.testing.assert_series_equal(values(model, folder / "desk.csv"), truth)
+    pd.testing.assert_series_equal(values(model, log.to_frame()), truth)
+    flags = ["--log", str(folder / "desk.csv"), "--open", "--json", "--budget", "60", "--seed", "0"]
+    main(["ask", str(folder / "model"), QUERY, *flags])
+    listed = {row["case"]: row["value"] for row in json.loads(capsys.readouterr().out)}
+    assert listed == pytest.approx(truth[~log.finished].to_dict(), rel=1e-4)
+
+
+def test_a_few_live_cases_are_read_in_the_training_logs_way(desk, tmp_path, capsys):
+    rows = "9,03/06/2025 10:00:00,open,low,complete\n8,04/06/2025 10:00:00,open,low,complete\n"
+    (tmp_path / "live.csv").write_text(f"ref,changed,mark,priority,lifecycle\n{rows}")
+    main(
+        [
+            "ask",
+            str(desk[2] / "model"),
+            QUERY,
+            "--log",
+            str(tmp_path / "live.csv"),
+            "--open",
+            "--json",
+        ]
+    )
+    listed = json.loads(capsys.readouterr().out)
+    assert [row["now"][:10] for row in listed] == ["2025-06-04"] * 2
+
+
+def test_a_log_that_was_read_otherwise_is_refused(desk):
+    model, _, folder = desk
+    with pytest.raises(pptpp.Error, match=r'attribute "priority".*read without it'):
+        values(model, pptpp.read_log(FRAME))
+    assert values(model, pptpp.read_log(FRAME), attributes={"priority": None}).notna().all()
+    options = {"time": "changed", "lifecycle": "complete", "attributes": "priority"}
+    with pytest.raises(pptpp.Error, match='read with case="ref"'):
+        values(model, pptpp.read_log(folder / "desk.csv", **options))
+
+
+def test_a_misspelt_level_is_an_error_in_its_row_and_a_new_one_is_noted(desk):
+    frame = FRAME[FRAME["mark"] == "open"][:3].assign(priority=["high", "High", "urgent"])
+    table = pptpp.ask(desk[0], QUERY, frame, **QUICK)
+    assert table["error"].notna().tolist() == [False, True, False]
+    assert 'Did you mean "high"' in table["error"][1] and '"urgent"' in table["notes"][2]
+
+
+def test_one_instant_gets_one_answer_in_any_zone():
+    frame = FRAME[["case", "time", "mark"]]
+    utc = frame.assign(time=frame["time"].dt.tz_localize("UTC"))
+    local = utc.assign(time=utc["time"].dt.tz_convert("America/New_York").map(str))
+    log = pptpp.read_log(local)
+    model = pptpp.fit(log, **TINY)
+    truth = values(model, log)
+    for source in (utc, log.to_frame()):
+        pd.testing.assert_series_equal(values(model, source), truth)
+    noon = pd.Timestamp("2025-07-01 16:00Z")
+    assert noon.tz_convert(model.conventions.zone).hour == 12
+
+
+def test_a_now_long_after_a_busy_log_is_refused_unless_it_was_watched(desk):
+    frame = export("still open", a_day=10).assign(priority="low")
+    few = pptpp.read_log(frame, attributes="priority").take([0, 1, 2, -1])
+    assert values(desk[0], few, now="2025-04-30 01:00").notna().all()
+    with pytest.raises(pptpp.Error, match="use a newer export"):
+        values(desk[0], pptpp.read_log(frame, attributes="priority"), now="2025-05-07")
+    watched = pptpp.read_log(frame, attributes="priority", until="2025-05-07").take([0, 1])
+    assert values(desk[0], watched, now="2025-05-07").notna().all()
+
+
+def test_a_saved_model_holds_no_pooled_mark_and_no_level_of_one_case(tmp_path):
+    frame = FRAME.assign(email=FRAME["case"].map("client{}@example.org".format))
+    notes = frame[frame["mark"] == "assign"][:5]
+    frame = pd.concat([frame, notes.assign(mark=notes["case"].map("rang client{}".format))])
+    model = pptpp.fit(pptpp.read_log(frame, pool=3, attributes=["email", "priority"]), **TINY)
+    pptpp.save(model, tmp_path / "model")
+    assert b"client" not in (tmp_path / "model").read_bytes()
+    assert values(pptpp.load(tmp_path / "model"), frame).notna().all()
