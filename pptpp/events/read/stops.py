@@ -36,4 +36,5 @@ def latest_by_case(log: Log, rows: Rows, column: str) -> pd.Series:
         raise Error(f"until names the column {quoted(column)}, which is empty.")
     moments = clock.moments(log, written.filter(known), f"until, in column {quoted(column)}")
     latest = pd.Series(moments).groupby(rows.case[known]).max()
-    return pd.Series(clock.shown(log, latest.to_numpy()), rows.ids.take(latest.index).to_pylist())
+    ids = rows.ids.take(latest.index.to_numpy()).to_pylist()
+    return pd.Series(clock.shown(log, latest.to_numpy()), ids)

@@ -233,7 +233,7 @@ def test_a_stream_is_scored_after_its_split(tmp_path, capsys, monkeypatch):
     line = ["backtest", "model", *reading, "T(a) <= 1h", "--seed", "0", "-o", "cuts.csv"]
     assert main([*line, "--now", "1010", "--now", "1020"]) == 0
     chance = 1 - np.exp(-1)
-    error = np.sqrt(chance * (1 - chance) / 1000)
+    error = np.sqrt(chance * (1 - chance) / 200)  # a fifth of the cuts have a like silence
     assert pd.read_csv("cuts.csv")["baseline"].tolist() == pytest.approx(
         [chance] * 2, abs=4 * error
     )
