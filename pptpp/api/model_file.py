@@ -71,9 +71,11 @@ def restored(saved: dict[str, Any], version: int, fingerprints: bytes) -> Conven
 
 
 def _from_format_1(saved: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 knew nothing of the watch. It listed the pooled marks, as any new mark now is."""
+    """Format 1 knew nothing of the watch. It listed the pooled marks, as any new mark now is,
+    and its logs kept every lifecycle transition unless they named one.
+    """
     reading = {name: value for name, value in saved["reading"].items() if name != "pool"}
-    export: dict[str, Any] = {"settled": {}, "watch": {}, "latest": None}
+    export = {"settled": {"lifecycle": "all"}, "watch": {}, "latest": None}
     unknown = dict.fromkeys(("last_marks", "longest_silence", "watched_until", "zone"))
     return saved | unknown | {"lapses": {}, "reading": reading, "export": export}
 
