@@ -53,6 +53,11 @@ class Watch:
         """Every case, watched from its start to `end`."""
         return cls(np.zeros(len(end)), end, np.ones(len(end)), grace)
 
+    @property
+    def only_lapsed(self) -> bool:
+        """Whether cases were watched to a given end, and only their silence shows any as over."""
+        return self.lapses is not None and self.grace == 0
+
     def take(self, cases: np.ndarray) -> "Watch":
         """The watch of the cases at these indices."""
         return replace(

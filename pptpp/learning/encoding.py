@@ -110,7 +110,10 @@ def encode_flat(model: Model, log: Log, sites: Sites, resolution: float) -> Enco
             _check_beginning(model, log)
         factor = unit_factor(model, log)
         time, gap = log.time * factor, log.gaps * factor
-        silence = np.where(log.finished, 0.0, (log.watched - log.last) * factor)
+        # A model without endings must explain those silences as any other.
+        silent = log.watch.only_lapsed and not sites.ends
+        silence = ((log.watch.end if silent else log.watched) - log.last) * factor
+        silence = np.where(log.finished & (not silent), 0.0, silence)
         if log.opens_with_event:
             gap[log.offsets[:-1][log.lengths > 0]] = conventions.opening_gap
 

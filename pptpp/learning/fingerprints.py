@@ -32,8 +32,8 @@ def watched_until(log: Log) -> float | None:
 def seen_until(log: Log, known: np.ndarray, end: float | None) -> np.ndarray:
     """[cases]: up to what time from its start each case was in the log that gave `known`.
 
-    `end` is that log's `watched_until`. The result is inf for a case whose whole future was learnt, and
-    -inf for one that it lacked.
+    `end` is that log's `watched_until`. The result is inf for a case whose whole future was
+    learnt, and -inf for one that it lacked.
     """
     seen = np.full(len(log), -np.inf)
     if not len(known):

@@ -41,6 +41,11 @@ def fit(
     log = _to_learn_from(log, model)
     if not len(log.mark):
         raise Error("The log has no events to learn from.")
+    if log.closing and not set(log.closing) & {log.marks[mark] for mark in np.unique(log.mark)}:
+        raise Error(
+            f"No case has a closing mark ({', '.join(map(quoted, log.closing))}), so a model would "
+            "learn that none ever closes. Check the names, or leave out closing= (--closing)."
+        )
     seed = int(np.random.default_rng().integers(2**31)) if seed is None else seed
     if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**63:
         raise Error(f"seed must be a whole number from 0, and not {seed!r}.")
@@ -99,15 +104,9 @@ def _adapt(model: Model, log: Log, device: torch.device) -> Sites:
     elif log.resolution and not model.conventions.resolution:
         resolution = log.resolution * unit_factor(model, log)
         model.conventions = replace(model.conventions, resolution=resolution)
-    if log.closing and not log.closed.any():
-        warnings.warn(
-            f"No case has a closing mark ({', '.join(map(quoted, log.closing))}), so the model "
-            "cannot learn how cases close. Check the names, or fit on a log with closed cases.",
-            stacklevel=4,
-        )
     if warning := reopening(log):
         warnings.warn(warning, stacklevel=4)
-    if log.finished.any() and not sites.ends:
+    if log.finished.any() and not (sites.ends or log.watch.only_lapsed):
         warnings.warn(
             f'{name} has no "end" site, so each finished case is read as stopping at its last '
             'event with no ending, as with until="last".',

@@ -1,6 +1,5 @@
 import json
 import sys
-import warnings
 from pathlib import Path
 
 import pytest
@@ -35,9 +34,8 @@ def test_evaluate_reads_a_log_as_fit_did(capsys):
     assert Path("plot.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_fit_warns_if_no_case_has_a_closing_mark(capsys):
-    with warnings.catch_warnings(action="always"):
-        assert run("fit log.csv -o model --epochs 1 --closing archived") == 0
+def test_fit_refuses_a_closing_mark_that_no_case_has(capsys):
+    assert run("fit log.csv -o model --epochs 1 --closing archived") == 2
     assert 'No case has a closing mark ("archived")' in capsys.readouterr().err
 
 

@@ -55,6 +55,13 @@ def test_a_reopened_case_is_open():
     assert read_log(cases, closing="close").finished.tolist() == [False, True]
 
 
+def test_a_closing_mark_with_two_spellings_must_be_named_in_both():
+    cases = [[(0, "open"), (1, "close")], [(0, "open"), (3, "Close")]]
+    with pytest.raises(Error, match='also has "Close"'):
+        read_log(cases, closing="close")
+    assert read_log(cases, closing=["close", "Close"]).finished.all()
+
+
 def test_a_column_a_series_and_a_mark_end_each_watch_alike():
     frame = with_dropouts(**FEW)
     events = frame[frame["mark"] != "lost"]

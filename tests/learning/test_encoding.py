@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import pptpp
-from pptpp.learning import cases_of, encode, fit, unreadable
+from pptpp.learning import cases_of, encode, fit, record, unreadable
 from pptpp.protocol import Conventions
 from tests.known import random_chain
 from tests.learning.samples import Rates, tickets
@@ -47,6 +47,12 @@ def test_a_mark_that_was_pooled_in_training_is_pooled_again():
     cases = [[(0, "a"), (1, "a"), (2, "rare")]]
     model = fit(pptpp.read_log(cases, pool=2), "poisson", epochs=1)
     assert encode(model, pptpp.read_log(cases)).events.mark[0, 2] == model.marks.index("(other)")
+
+
+def test_a_model_without_endings_is_scored_on_every_watched_silence():
+    log = pptpp.read_log([[(0, "a"), (1, "a"), (2, "a")]] * 30, unit="h", until=50)
+    assert log.finished.all()
+    assert record(Rates(unit="h"), log).silence.tolist() == [48] * 30
 
 
 def test_a_log_of_another_kind_is_refused():

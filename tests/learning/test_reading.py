@@ -69,9 +69,10 @@ def test_a_log_that_was_read_otherwise_is_refused(desk):
     with pytest.raises(pptpp.Error, match=r'attribute "priority".*read without it'):
         values(model, pptpp.read_log(FRAME))
     assert values(model, pptpp.read_log(FRAME), attributes={"priority": None}).notna().all()
+    both = pd.read_csv(folder / "desk.csv").rename(columns={"customer": "case"})
     options = {"time": "changed", "lifecycle": "complete", "attributes": "priority"}
     with pytest.raises(pptpp.Error, match='read with case="ref"'):
-        values(model, pptpp.read_log(folder / "desk.csv", **options))
+        values(model, pptpp.read_log(both, **options))
 
 
 def test_a_misspelt_level_is_an_error_in_its_row_and_a_new_one_is_noted(desk):

@@ -12,6 +12,7 @@ import pandas as pd
 from pptpp.errors import Error, quoted, suggestion
 from pptpp.events import clock
 from pptpp.events.log import Log
+from pptpp.events.marks import spelling
 from pptpp.events.provenance import Watch
 from pptpp.events.values.table import names_in
 from pptpp.events.watching import timeline
@@ -154,6 +155,12 @@ def closing_marks(log: Log, closing: str | Iterable[str] | None) -> tuple[str, .
             )
         if hint := suggestion(name, [mark for mark in others if _is_slip(name, mark)]):
             raise Error(f"closing names the mark {quoted(name)}, which the log lacks.{hint}")
+    spelt = {spelling(name): name for name in names if len(name) > 1}
+    for mark in sorted(mark for mark in others if spelling(mark) in spelt):
+        raise Error(
+            f"closing names {quoted(spelt[spelling(mark)])}, and the log also has {quoted(mark)}, "
+            "whose cases would stay open for ever. Name both, or spell them alike in the log."
+        )
     return tuple(names)
 
 
