@@ -14,14 +14,17 @@ from pptpp.units import span_text, suited
 def answer_list(frame: pd.DataFrame, unit: str | None) -> str:
     """A line for each row, with times in `unit` or in what suits each.
 
-    What all rows share is said once below them, and notes and errors are numbered.
+    What all rows share is said once below them, and so are notes and errors that differ
+    only in their figures.
     """
     if frame.empty:
         return "No case is open."
     remarks = frame["error"].astype("string").fillna(frame["notes"].astype("string")).fillna("")
-    numbers = {text: at for at, text in enumerate(remarks[remarks != ""].unique(), 1)}
+    kinds = remarks.str.replace(r"\d[\d.,e+-]*", "0", regex=True)
+    alike = remarks[remarks != ""].groupby(kinds, sort=False).agg(["first", "nunique"])
+    numbers = {kind: f"[{at}]" for at, kind in enumerate(alike.index, 1)}
     cells = pd.DataFrame([_cells(row, unit) for row in frame.to_dict("records")])
-    cells["note"] = [f"[{numbers[text]}]" if text else "" for text in remarks]
+    cells["note"] = [numbers.get(kind, "") for kind in kinds]
     footer = []
     for name in ("query", "status", "scope", "now"):
         if len(values := cells[name][cells[name] != ""].unique()) == 1:
@@ -30,7 +33,11 @@ def answer_list(frame: pd.DataFrame, unit: str | None) -> str:
     cells = cells.loc[:, (cells != "").any()]
     right = ["answer", "age", "undecided", "doubt"]
     table = text_table(cells.itertuples(index=False), list(cells), right)
-    return "\n".join([table, "", *footer, *(f"[{at}] {text}" for text, at in numbers.items())])
+    for kind, text, count in alike.itertuples():
+        footer.append(
+            f"{numbers[kind]} {text}" + " (The figures are the first row's.)" * (count > 1)
+        )
+    return "\n".join([table, "", *footer])
 
 
 def _cells(row: dict[str, Any], unit: str | None) -> dict[str, str]:

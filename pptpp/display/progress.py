@@ -33,7 +33,7 @@ def progress_bar(shown: bool | None = None, **options: Any) -> tqdm:
 def share_bar(what: str, total: float) -> tqdm:
     """A bar that gives the share of `total` that is done, and the time left."""
     shape = "{desc}: {percentage:.0f}% after {elapsed}, about {remaining} left"
-    return progress_bar(desc=what, total=total, bar_format=shape, delay=_QUIET)
+    return progress_bar(desc=what, total=total, bar_format=shape, smoothing=0, delay=_QUIET)
 
 
 @contextmanager
