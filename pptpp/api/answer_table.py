@@ -104,6 +104,8 @@ def number_text(value: float, unit: Any, shown: str | None = None) -> str:
     """
     if value == math.inf:
         return "never"
+    if math.isnan(value):
+        return "not known"
     if pd.notna(unit):
         return span_text(value, unit, shown)
     if 0.99 < value < 1:
@@ -145,7 +147,7 @@ def _decided(situation: Situation, query: Compiled) -> np.ndarray:
 
 
 def _in_words(unit: str | None, row: Any, chance: bool, decided: bool) -> str | None:
-    if math.isnan(row.value):
+    if pd.notna(row.error):
         return None
     if chance and decided:
         return "already happened" if row.value else "ruled out"

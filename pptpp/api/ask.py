@@ -119,13 +119,13 @@ def _replies(
                 cases = order[at : at + answerer.batch]
                 nows = [situation.shown[case] for case in cases]
                 answers = answerer.answer(present_of(situation, cases, seed), nows)
-                # A case that needed less than its budget is done all the same.
-                done += effort.budget * running[cases].sum()
-                bar.update(done - bar.n)
                 for case, replies in zip(cases.tolist(), answers, strict=True):
                     notes = situation.notes(case)
                     for index, reply in zip(group, replies, strict=True):
                         yield case, index, _noted(reply, notes)
+                # A case that needed less than its budget is done all the same.
+                done += effort.budget * running[cases].sum()
+                bar.update(done - bar.n)
 
 
 def _in_unit(reply: Reply, unit: Any) -> Reply:

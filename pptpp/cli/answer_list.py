@@ -50,11 +50,13 @@ def _cells(row: dict[str, Any], unit: str | None) -> dict[str, str]:
     cells |= {"answer": "error", "95% interval": ""}
     if "name" in row:
         cells["query"] = ""
-    if "value" in row:
-        value, own = row["value"], row.get("unit")
+    if "error" not in row:
+        value, own = row.get("value", math.nan), row.get("unit")
         shown = own and (unit or suited(value if math.isfinite(value) else 0, own))
         cells["answer"] = row.get("answer") or number_text(value, own, shown)
-        if (low := row["interval_low"]) < (high := row["interval_high"]):
+        if (low := row.get("interval_low", math.nan)) < (
+            high := row.get("interval_high", math.nan)
+        ):
             cells["95% interval"] = " to ".join(number_text(x, own, shown) for x in (low, high))
     for name in ("undecided", "doubt"):
         cells[name] = f"{row[name]:.2g}" if row.get(name, 0) >= 0.0005 else ""

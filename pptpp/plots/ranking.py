@@ -38,7 +38,7 @@ def answers(
             "plots.answers draws probabilities, means or quantiles, as ask returns them. "
             "For a bare term, ask about one case and use plots.distribution."
         )
-    answered = table[table["error"].isna()]
+    answered = table[table["value"].notna()]
     if answered.empty:
         raise Error("The table has no answer to draw.")
     if answered["unit"].nunique(dropna=False) > 1:
