@@ -363,8 +363,6 @@ class Log:
 
 
 def _last(time: np.ndarray | None, offsets: np.ndarray) -> np.ndarray:
-    last = np.zeros(len(offsets) - 1)
-    if time is not None:
-        filled = np.diff(offsets) > 0
-        last[filled] = time[offsets[1:][filled] - 1]
-    return last
+    if time is None or not len(time):
+        return np.zeros(len(offsets) - 1)
+    return np.where(offsets[1:] > offsets[:-1], time.take(offsets[1:] - 1), 0.0)

@@ -12,8 +12,11 @@ from pptpp.events import clock
 from pptpp.events.log import Log
 from pptpp.events.read.ordering import sort_events, sort_ids
 from pptpp.events.read.rows import Rows
+from pptpp.events.values.table import ids_rise
 from pptpp.events.values.zones import zone_fitting
 from pptpp.units import convert
+
+_BLOCK = 2**15
 
 
 @dataclass(frozen=True)
@@ -45,25 +48,27 @@ def into_cases(rows: Rows, listed: Sequence[str], unit: str | None, start: Any) 
         ids = pa.concat_arrays([ids, pa.array(empty, ids.type)])
     if not len(ids):
         raise Error("it has no events.")
-    by_id = sort_ids(ids)
-    position = np.empty(len(ids), dtype=np.int32)
-    position[by_id] = np.arange(len(ids))
-    case = position[rows.case]
-    order, newest_first = sort_events(case, None if times is None else times.exact)
-    offsets = np.searchsorted(case[order], np.arange(len(ids) + 1, dtype=np.int32))
+    case = rows.case
+    if not ids_rise(ids):
+        by_id = sort_ids(ids)
+        position = np.empty(len(ids), dtype=np.int32)
+        position[by_id] = np.arange(len(ids))
+        case, ids = position[case], ids.take(by_id)
+    order, case, newest_first = sort_events(case, None if times is None else times.exact)
+    offsets = np.searchsorted(case, np.arange(len(ids) + 1, dtype=np.int32))
     lengths = np.diff(offsets)
-    fields: dict[str, Any] = {"ids": ids.take(by_id).to_numpy(zero_copy_only=False)}
+    fields: dict[str, Any] = {"ids": ids.to_numpy(zero_copy_only=False)}
     elapsed = None
     if times is not None:
         unit = unit or times.unit or ("h" if times.dated else None)
-        values, offset, zone = times.values[order], times.utc_offset, times.zone
+        values, offset, zone = times.values, times.utc_offset, times.zone
         if times.unit and unit:
             values = values * convert(1.0, times.unit, unit)
         if offset is not None:
             zone = zone or zone_fitting(times.values, offset)
         if start is None:
-            origin = values[offsets[:-1]]
-            offset = None if offset is None else offset[order][offsets[:-1]]
+            first = offsets[:-1] if isinstance(order, slice) else order[offsets[:-1]]
+            origin, offset = values[first], None if offset is None else offset[first]
         else:
             begun = clock.read_moments(
                 [start], "start", times.dated, offset is not None, zone, times.spelling
@@ -71,9 +76,13 @@ def into_cases(rows: Rows, listed: Sequence[str], unit: str | None, start: Any) 
             origin = np.repeat(begun.values, len(ids))
             offset = None if begun.utc_offset is None else np.repeat(begun.utc_offset, len(ids))
             if len(values) and values.min() < origin[0]:
-                early = quoted(fields["ids"][case[order][values.argmin()]])
+                early = quoted(fields["ids"][case[values[order].argmin()]])
                 raise Error(f"start is {start}, but case {early} has an event before that.")
-        elapsed = clock.since(values, np.repeat(origin, lengths), unit)
+        elapsed = np.empty(len(case))
+        # Block by block, since getting the memory for whole columns costs more than the arithmetic.
+        for block in (slice(at, at + _BLOCK) for at in range(0, len(case), _BLOCK)):
+            moments = values[block if isinstance(order, slice) else order[block]]
+            elapsed[block] = clock.since(moments, origin.take(case[block]), unit)
         utc_offset = None if offset is None else offset.astype("m8[m]").astype("m8[s]")
         fields |= {"unit": unit, "origin": origin, "epoch": times.epoch}
         fields |= {"utc_offset": utc_offset, "zone": zone}

@@ -58,7 +58,8 @@ class Rows:
         case, ids = _used(rows.case, len(rows.ids))
         mark, marks = _used(rows.mark, len(rows.marks))
         names = [rows.marks[index] for index in marks]
-        return replace(rows, case=case, ids=rows.ids.take(ids), mark=mark, marks=names)
+        kept_ids = rows.ids if len(ids) == len(rows.ids) else rows.ids.take(ids)
+        return replace(rows, case=case, ids=kept_ids, mark=mark, marks=names)
 
 
 @contextmanager
@@ -143,7 +144,8 @@ def read_rows(
             )
     bad = np.zeros_like(wanted)
     for gone in missing.values():
-        np.logical_or(bad, gone, out=bad, where=wanted)
+        bad |= gone
+    bad &= wanted
     rows = Rows(case, ids, mark, marks, times, data.select(others), notes=tuple(notes))
     if stage and lifecycle != "all":
         rows = replace(rows, stage=stage, lifecycle=lifecycle)
@@ -255,7 +257,11 @@ def _empty(rows: pa.Table) -> np.ndarray:
 
 
 def _used(codes: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """`codes` numbered anew without those that never occur, and the old numbers of the rest."""
     used = np.zeros(count, dtype=bool)
-    used[codes] = True
-    renumbered = codes if used.all() else (np.cumsum(used, dtype=np.int32) - 1)[codes]
-    return renumbered, np.flatnonzero(used)
+    # In blocks, which stay in the cache; the first usually has every mark.
+    for first in range(0, len(codes), 2**16):
+        used[codes[first : first + 2**16].astype(np.intp)] = True
+        if used.all():
+            return codes, np.arange(count)
+    return (np.cumsum(used, dtype=np.int32) - 1)[codes], np.flatnonzero(used)

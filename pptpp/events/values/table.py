@@ -138,7 +138,8 @@ def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
 def trimmed(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """A column as text without surrounding blanks, and null where nothing is left."""
     text = pc.utf8_trim(as_text(column), _BLANKS)
-    return pc.if_else(pc.equal(text, ""), None, text)
+    empty = pc.equal(text, "")
+    return pc.if_else(empty, None, text) if pc.any(empty).as_py() else text
 
 
 def label(text: str) -> str:
@@ -170,14 +171,28 @@ def encode(column: pa.ChunkedArray, verbatim: bool = False) -> tuple[np.ndarray,
 
 
 def _dictionary(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Where equal values stand together, as the ids of a sorted log do, each run is hashed once."""
+    """Where equal values stand together, as the ids of a sorted log do, each run is hashed once.
+
+    Ids that rise are distinct, and are not hashed at all.
+    """
     head = column.slice(0, HEAD_ROWS)
     if column.null_count or 2 * flags(pc.equal(head[1:], head[:-1])).sum() <= len(head):
         return pc.dictionary_encode(column)
     changes = np.append(True, flags(pc.not_equal(column[1:], column[:-1])))
-    runs = pc.dictionary_encode(column.filter(changes)).combine_chunks()
-    codes = np.repeat(runs.indices.to_numpy(), np.diff(np.flatnonzero(changes), append=len(column)))
-    return pa.chunked_array([pa.DictionaryArray.from_arrays(codes, runs.dictionary, safe=False)])
+    heads = column.filter(changes).combine_chunks()
+    if is_text(heads) and ids_rise(heads):
+        numbers = np.arange(len(heads), dtype=np.int32)
+    else:
+        runs = heads.dictionary_encode()
+        numbers, heads = runs.indices.to_numpy(), runs.dictionary
+    codes = np.repeat(numbers, np.diff(np.flatnonzero(changes), append=len(column)))
+    return pa.chunked_array([pa.DictionaryArray.from_arrays(codes, heads, safe=False)])
+
+
+def ids_rise(ids: pa.Array) -> bool:
+    """Whether each id is longer than the one before it, or as long and later as text."""
+    growth = np.diff(pc.binary_length(ids).to_numpy())
+    return bool(((growth > 0) | ((growth == 0) & flags(pc.greater(ids[1:], ids[:-1])))).all())
 
 
 def flags(column: pa.ChunkedArray) -> np.ndarray:

@@ -27,6 +27,7 @@ DURATION = rf"{CLOCK}|^-?\d+ days?(,? \+?\d+:\d\d:\d\d(\.\d+)?)?$|^P(\d+D|(\d+D)
 """A duration as a clock, pandas, Python or ISO 8601 writes it."""
 
 _COMPACT = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S", 17: "%Y%m%d%H%M%S%f"}
+_MICRO = pa.timestamp("us")
 _NUMERIC = ("number", "epoch", "excel")
 _YEAR_1980, _YEAR_2100 = 3.155e14, 4.103e15
 
@@ -161,7 +162,11 @@ def _typed_dates(column: pa.ChunkedArray) -> Times:
     zone, remainder = getattr(column.type, "tz", None), None
     if getattr(column.type, "unit", None) == "ns":
         remainder = _if_any(column.cast(pa.int64()).fill_null(0).to_numpy() % 1000)
-    times = Times(column.to_numpy().astype("M8[us]", copy=False), "%Y-%m-%d", remainder=remainder)
+    # Arrow is the faster at making a unit finer, but would round early nanoseconds up.
+    values = (
+        column.to_numpy() if remainder is not None else column.cast(_MICRO, safe=False).to_numpy()
+    )
+    times = Times(values.astype("M8[us]", copy=False), "%Y-%m-%d", remainder=remainder)
     if zone is None:
         return times
     return replace(times, utc_offset=offsets_at(times.values, zone), zone=zone)

@@ -46,7 +46,7 @@ def _first_ending(log: Log) -> Any:
     duration = log.last
     ends = clock.at(log, np.flatnonzero(log.finished), duration[log.finished])
     # A stray early case or two must not hide the stretch.
-    for strays, first in enumerate(np.sort(np.partition(ends, 3)[:3])):
+    for strays, first in enumerate(np.sort(ends[np.argpartition(clock.as_number(ends), 3)[:3]])):
         age = clock.since(first, log.origin, log.unit)
         early = age > 0
         if early.mean() < 2 * _MATERIAL or (~early & log.finished).sum() < _NO_ACCIDENT:
@@ -71,7 +71,7 @@ def _headless(log: Log) -> np.ndarray:
     unusual = (opens * follows.sum() < follows * len(log))[first]
     if unusual.sum() < _NO_ACCIDENT:
         return none
-    ordered = unusual[np.argsort(log.origin, kind="stable")]
+    ordered = unusual[np.argsort(clock.as_number(log.origin), kind="stable")]
     early, late = ordered[:third].sum(), ordered[-third:].sum()
     # Without a trend, each of these is as likely to be early as late.
     if early - late < 4 * np.sqrt((early + late) * (1 - (early + late) / (2 * third))) + 1:

@@ -183,7 +183,7 @@ def _even(data: bytes, layout: Layout, types: dict[str, pa.DataType]) -> pa.Tabl
     try:
         return pyarrow.csv.read_csv(
             pa.BufferReader(pa.py_buffer(data)[start:]),
-            pyarrow.csv.ReadOptions(column_names=layout.names, block_size=2**22),
+            pyarrow.csv.ReadOptions(column_names=layout.names, block_size=2**20),
             pyarrow.csv.ParseOptions(delimiter=layout.separator, newlines_in_values=quotes),
             pyarrow.csv.ConvertOptions(
                 column_types=types,

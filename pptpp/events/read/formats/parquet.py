@@ -139,5 +139,9 @@ def _repeated_text(groups: list[Any], schema: pa.Schema) -> list[str]:
 
 def _decoded_size(column: pa.Array) -> int:
     if pa.types.is_dictionary(column.type) and is_text(column.dictionary):
-        return pc.sum(pc.binary_length(column.dictionary).take(column.indices)).as_py() or 0
+        lengths = pc.binary_length(column.dictionary)
+        longest = pc.max(lengths).as_py() or 0
+        if longest < 64:
+            return longest * len(column)
+        return pc.sum(lengths.take(column.indices)).as_py() or 0
     return column.nbytes
