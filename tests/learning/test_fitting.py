@@ -122,6 +122,16 @@ def test_a_penalty_counts_once_and_moves_a_model_from_its_likeliest_weights(opti
     assert model.log_rates.exp().item() == pytest.approx(20 / (10 + 10), rel=5e-3)
 
 
+def test_a_penalty_in_start_counts_once_for_a_case_that_is_cut_into_windows():
+    class Wary(Rates):
+        def start(self, cases):
+            pyro.factor("penalty", -self.log_rates.exp().sum())
+            return super().start(cases)
+
+    model = fit(window(np.linspace(0.01, 0.99, 64).tolist(), until=1), Wary([64.0]), window=8)
+    assert model.log_rates.exp().item() == pytest.approx(64 / (1 + 1), rel=5e-3)
+
+
 class Slowing(Rates):
     """The rate is a weight divided by one more than the number of all events so far."""
 
@@ -224,7 +234,8 @@ def test_the_least_of_logs_can_be_fitted(cases):
     assert model.learning_curve[-1][1] <= model.learning_curve[0][1]
 
 
-def test_progress_is_shown_only_on_request_or_to_a_person(capsys):
+def test_progress_is_shown_only_on_request_or_to_a_person(capsys, monkeypatch):
+    monkeypatch.setattr("pptpp.display.progress._QUIET", 0)
     fit(plain(tickets(5)), "poisson", epochs=1)
     assert capsys.readouterr() == ("", "")
     fit(plain(tickets(5)), "poisson", epochs=1, progress=True)

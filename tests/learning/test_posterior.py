@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pyro
@@ -162,6 +163,15 @@ def test_nuts_takes_over_from_a_guide_that_fails_its_test():
     # Along the ridge, these 200 draws are worth about 40 independent ones.
     spread = model.posterior["rate"][:, 0].std()
     assert spread == pytest.approx(math.sqrt(51 / 101), rel=4 / math.sqrt(2 * 40))
+
+
+def test_cases_that_stand_for_missing_ones_are_weighted_once():
+    log = log_of([1.0] * 20 + [4.0] * 20)
+    log = replace(log, watch=replace(log.watch, weight=np.repeat([1.0, 3.0], 20)))
+    # Weights of 1 and 3 are worth 32 cases: 8 short gaps and 24 long ones.
+    draws = learning.fit(log, GammaPoisson(), draws=200).posterior["rate"]
+    grid = np.linspace(0.01, 1, 3000)
+    assert_like(draws, grid, stats.gamma.logpdf(grid, SHAPE + 32, scale=1 / (RATE + 104)))
 
 
 def test_chains_that_never_move_are_reported_in_few_digits():

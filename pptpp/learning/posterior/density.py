@@ -69,12 +69,12 @@ class Density:
     @property
     def pieces(self) -> Pieces:
         """The cases, which are never cut."""
-        return self.data.weighted(Pieces.whole(self.data.lengths))
+        return Pieces.whole(self.data.lengths)
 
     @property
     def events(self) -> int:
         """The number of events, and at least 1."""
-        return max(int(self.pieces.scored.sum()), 1)
+        return max(int(self.data.lengths.sum()), 1)
 
     def records(self) -> list[Record]:
         """The whole log, in large batches."""
