@@ -31,7 +31,7 @@ def check_table(
 def check_outputs(args: argparse.Namespace, **kinds: Output) -> None:
     """Check the paths that --plot and the options named in `kinds` were given."""
     given: Mapping[str, str | None] = vars(args)
-    inputs = [given.get(name) for name in ("log", "train")]
+    inputs = [given.get(name) for name in ("log", "train", "baseline")]
     taken: dict[str, str] = {}
     for option, kind in (kinds | {"plot": PLOT}).items():
         if (path := given.get(option)) is not None:
