@@ -1,6 +1,6 @@
 """Bias and error bars of each sampling engine on queries with known answers.
 
-    python -m benchmarks.calibration [--seeds 100] [--budget 5000] [--jobs N]
+    python -m benchmarks.calibration [--seeds 50] [--budget 5000] [--jobs N]
 
 Each line is asked of a log that holds its history once for each seed. A case's random stream
 depends on its id, so those are independent runs.
@@ -71,7 +71,7 @@ def measure(job, seeds, budget):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=100)
+    parser.add_argument("--seeds", type=int, default=50)
     parser.add_argument("--budget", type=int, default=5000)
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--engines", nargs="+", default=ENGINES)
