@@ -18,10 +18,11 @@ from forecast_questions import LOGS, QUESTIONS
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
 import pptpp
-from pptpp.api.backtest import baseline, scores
+from pptpp.api.backtest import scores
+from pptpp.api.backtest.censoring import weighed
+from pptpp.api.backtest.like_cuts import from_like_cuts
 from pptpp.api.backtest.moments import Moments, coins
 from pptpp.api.backtest.outcomes import Question
-from pptpp.api.backtest.running import weighed
 from pptpp.events.zones import local_origin
 from pptpp.query import compile_query
 
@@ -104,7 +105,7 @@ def rivals(model, train, held, features, query, cuts):
     return asked.assign(
         measure=compiled.measure,
         boosting=boosted(features, known, asked, compiled.measure),
-        baseline=baseline.by_last_mark(question, known, asked)["forecast"],
+        baseline=from_like_cuts(question, known.assign(events=0, silence=0), asked)["forecast"],
     )
 
 

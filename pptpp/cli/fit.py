@@ -38,6 +38,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from pptpp.api.fit import fit
     from pptpp.api.save import save
+    from pptpp.events.watching.lapses import with_own_lapses
     from pptpp.events.watching.report import described
     from pptpp.learning.processes import leads
     from pptpp.learning.tensor_files import CHECKPOINT, MODEL
@@ -47,7 +48,7 @@ def run(args: argparse.Namespace) -> None:
     kind = args.model if args.model_class is None else import_class(args.model_class)
     log = read_log_from(args.log, args)
     if args.split_at is not None:
-        log, _ = log.split_at(args.split_at)
+        log = with_own_lapses(log.split_at(args.split_at)[0])
     names = "seed device epochs time_limit learning_rate batch_events validation checkpoint"
     with plain_warnings():
         model = fit(log, kind, **{name: getattr(args, name) for name in names.split()})

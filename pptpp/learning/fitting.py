@@ -10,7 +10,7 @@ import torch
 
 from pptpp.errors import Error, quoted
 from pptpp.events import Log, read_log
-from pptpp.events.watching.lapses import find_lapses, lapsed
+from pptpp.events.watching.lapses import with_own_lapses
 from pptpp.events.watching.report import reopening
 from pptpp.learning import processes
 from pptpp.learning.conventions import conventions_of, fitted_on
@@ -81,10 +81,7 @@ def _to_learn_from(source: Any, model: Any) -> Log:
         log = as_log(model, source)
     else:
         log = source if isinstance(source, Log) else read_log(source)
-    # The past of `split_at` knows of no ending yet, and its own silences may show some.
-    if log.can_end and log.time is not None and not (log.closing or log.finished.any()):
-        log = lapsed(log, find_lapses(log)) if len(log.mark) else log
-    return log
+    return with_own_lapses(log)
 
 
 def _adapt(model: Model, log: Log, device: torch.device) -> Sites:

@@ -4,7 +4,7 @@ import pytest
 
 from pptpp import Error, Log, read_log
 from pptpp.events import history_log
-from pptpp.events.watching.lapses import find_lapses, lapsed
+from pptpp.events.watching.lapses import with_own_lapses
 from tests.events.sample import ROWS, frame, rows
 
 
@@ -94,7 +94,7 @@ def test_a_split_by_time_gives_what_an_export_would_have_shown(closing):
     export = read_log(table[table.time <= 150], until=150, closing=closing)
     past, later = log.split_at(150)
     assert rows(past) == rows(export)
-    past = past if closing else lapsed(past, find_lapses(past))  # as `fit` does
+    past = with_own_lapses(past)  # as `fit` does
     np.testing.assert_array_equal(past.finished, export.finished)
     np.testing.assert_array_equal(past.watched, export.watched)
     assert len(later) == 30 - len(past) > 0 and later.origin.min() > 150

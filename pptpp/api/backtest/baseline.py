@@ -63,6 +63,8 @@ def baseline_forecasts(
         said = forecast_all(hawkes, shards, table, options)
     except Error:
         return pd.DataFrame(), [f"{note}, so there is no baseline. Give train= or baseline=."]
+    # Where it gives no number, its usual one will do.
+    said = said.fillna(said.median(numeric_only=True))
     return said, [f"{note}, so the baseline is a Hawkes process that was fitted on it."]
 
 

@@ -16,8 +16,6 @@ from pptpp.events import Log, clock
 from pptpp.learning.reading import as_seen
 from pptpp.query.syntax import tree
 
-_UNFOUND = "The budget ended before the paths reached this quantile. Raise the budget."
-
 
 def forecast_all(
     question: Question, shards: Shards, table: pd.DataFrame, options: Mapping[str, Any]
@@ -58,10 +56,10 @@ def forecast(
             found.append(columns.join(pd.DataFrame.from_dict(marks, orient="index")))
         else:
             said = columns.join(table.pivot(columns="name", values="value"))
-            # A quantile that lies among the paths still open reads as never, and is not known.
-            level = level_of(question.query) or 0.0
-            unfound = np.isinf(said["forecast"]) & (said["undecided"] >= 1 - level)
-            found.append(said.assign(error=said["error"].mask(unfound, _UNFOUND)))
+            # An end of the interval that no path has reached may lie anywhere beyond them.
+            said = said.fillna({"low": said["forecast"], "high": np.inf}) if "low" in said else said
+            why = table["notes"][table["name"] == "forecast"].where(said["forecast"].isna())
+            found.append(said.assign(error=said["error"].astype(object).fillna(why.astype(object))))
     return found
 
 

@@ -59,6 +59,12 @@ def lapsed(log: Log, lapses: Mapping[str, float]) -> Log:
     return replace(log, finished=finished, watched=watched, watch=watch)
 
 
+def with_own_lapses(log: Log) -> Log:
+    """A log that knows of no ending, as the past of `split_at`, with those that it shows."""
+    unknown = log.can_end and log.time is not None and not (log.closing or log.finished.any())
+    return lapsed(log, find_lapses(log)) if unknown and len(log.mark) else log
+
+
 def _lapse(wait: np.ndarray, resumed: np.ndarray, every_gap: np.ndarray, log: Log) -> float:
     """Where the user has said that cases may be open, it takes more to show that some are not."""
     gaps, silences = np.sort(wait[resumed]), wait[~resumed]
