@@ -4,10 +4,12 @@ import json
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 
 import pptpp
 from pptpp.cli import main
+from pptpp.learning.reading import as_log
 from tests.exports import FIRST, export
 
 QUERY, QUICK = "T(close) <= 7d", {"budget": 60, "seed": 0}
@@ -113,3 +115,28 @@ def test_a_saved_model_holds_no_pooled_mark_and_no_level_of_one_case(tmp_path):
     pptpp.save(model, tmp_path / "model")
     assert b"client" not in (tmp_path / "model").read_bytes()
     assert values(pptpp.load(tmp_path / "model"), frame).notna().all()
+
+
+def test_what_a_small_file_cannot_show_of_its_columns_is_remembered(tmp_path):
+    days = pd.date_range("2025-03-13", periods=40).strftime("%d/%m/%Y")
+    events = pd.DataFrame(
+        [
+            (f"u{n % 5}", n // 5, day, clock, activity, stage, ("7", "157", "7a", "7b")[n % 4])
+            for n, day in enumerate(days)
+            for clock, activity, stage in (
+                ("01:00", "open", "complete"),
+                ("01:30", "work", "start"),
+                ("04:00", "work", "complete"),
+            )
+        ],
+        columns=["user", "session", "date", "time", "activity", "lifecycle", "article"],
+    )
+    log = pptpp.read_log(events, case=["user", "session"], timezone="CET", attributes="article")
+    pptpp.save(pptpp.fit(log, "poisson"), tmp_path / "model.pptpp")
+    model = pptpp.load(tmp_path / "model.pptpp")
+    live = events[events["date"] == "02/04/2025"][:2]
+    again = as_log(model, live).to_frame()
+    opened = pd.Timestamp("2025-04-01 23:00Z")
+    assert again.to_numpy().tolist() == [["u0/4", opened, "open", "7"]]
+    answers = pptpp.ask(model, "T(work) <= 1h", pl.from_pandas(live).lazy(), now="2025-04-02 03:00")
+    assert list(answers["now"]) == [opened + pd.Timedelta("2h")]

@@ -90,6 +90,9 @@ def read_log(
     check_unit(unit)
     if decimal not in (None, ".", ","):
         raise Error(f'decimal must be "." or ",", and not {quoted(str(decimal))}.')
+    timezone, lifecycle, encoding = (
+        None if given is None else str(given) for given in (timezone, lifecycle, encoding)
+    )
     name = formats.name_of(source)
     with located(name):
         table = formats.read_table(source, sheet, encoding)

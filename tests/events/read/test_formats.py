@@ -44,6 +44,8 @@ SAVED = {
     "short rows": text().replace("mark\n", "mark,note\n"),
     "no last line end": text().rstrip(),
     "all quoted": frame().to_csv(index=False, quoting=1),
+    "one file after another": text().replace("007", "\ufeffcase,time,mark\n007"),
+    "the same, by day": text(";", "%d.%m.%Y %X").replace("007", "case;time;mark\n007"),
     "a quoted quote": text().replace("mark\n", "mark,note\n").replace("close\n", 'close,""""\n'),
     "a note of several lines": frame().assign(note="Dear all,\nred, green, 2, blue\n").to_csv(),
     "padded with spaces": text(" ").replace('"', "").replace("reply, first", '"reply, first"'),
@@ -288,6 +290,10 @@ def test_times_alone_are_not_text_or_marks(write):
     for source in (write("0.41\n1.87\n2\n", "times.txt"), [0.41, 1.87, 2], [[0.41, 1.87, 2]]):
         assert rows(read_log(source)) == stream
     assert list(read_log(write("[[0.4, 1.9, 3.3], [0.7, 2.2]]", "a.json")).lengths) == [3, 2]
+    assert list(read_log(write("when\n4 Mar 2025\n5 Mar 2025\n")).time) == [0, 24]
+    for content in ("3\n1\n2\n", "0.4 1.9 3.3\n"):
+        with pytest.raises(Error, match="time"):
+            read_log(write(content, "numbers.txt"))
     assert read_log([[3, 1, 2], [1]]).marks == ("1", "2", "3")
     with pytest.raises(Error, match="not in order"):
         read_log([[0.5, 0.2]])

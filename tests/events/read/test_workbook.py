@@ -1,3 +1,6 @@
+import re
+import zipfile
+
 import openpyxl
 import pytest
 import xlwt
@@ -44,7 +47,7 @@ def test_date_and_time_of_day_in_two_columns(tmp_path, write):
 
 
 def test_xls_and_ods(tmp_path):
-    frame().to_excel(tmp_path / "log.ods", index=False)
+    frame().to_excel(tmp_path / "log.ods", index=False, engine="odf")
     assert rows(read_log(tmp_path / "log.ods")) == ROWS
     book, dated = xlwt.Workbook(), xlwt.easyxf(num_format_str="yyyy-mm-dd hh:mm:ss")
     sheet = book.add_sheet("Log")
@@ -57,6 +60,32 @@ def test_xls_and_ods(tmp_path):
     book.save(tmp_path / "log.xls")
     with pytest.raises(Error, match="row 40,001 and column 101"):
         read_log(tmp_path / "log.xls")
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        (
+            '<table:table-row><table:table-cell office:value-type="string" office:string-value="" '
+            'calcext:value-type="error"><text:p>#REF!</text:p></table:table-cell></table:table-row>',
+            "row 9: there is no case",
+        ),
+        (
+            '<table:table-row table:number-rows-repeated="999991"/><table:table-row>'
+            '<table:table-cell table:number-columns-repeated="49"/>'
+            '<table:table-cell office:value-type="float" office:value="1"/></table:table-row>',
+            "row 1,000,000 and column 50",
+        ),
+    ],
+)
+def test_errors_and_far_cells_in_ods(tmp_path, row, message):
+    frame().to_excel(tmp_path / "clean.ods", index=False, engine="odf")
+    path = tmp_path / "log.ods"
+    with zipfile.ZipFile(tmp_path / "clean.ods") as clean, zipfile.ZipFile(path, "w") as changed:
+        for name in clean.namelist():
+            changed.writestr(name, re.sub(b"(?=</table:table>)", row.encode(), clean.read(name)))
+    with pytest.raises(Error, match=message):
+        read_log(path)
 
 
 def test_a_hidden_sheet_is_read_only_by_name(tmp_path):

@@ -68,11 +68,16 @@ class Layout:
             for row in reader:
                 if ended:
                     raise csv.Error
-                if row:
+                if row and not self._is_header(row):
                     yield line, row
                 line = self.skipped + reader.line_num + 1
         except csv.Error:
             raise Error(f"line {line} opens a quote that is not closed.") from None
+
+    def _is_header(self, row: list[str]) -> bool:
+        """Files that were put one after another bring the header again."""
+        alike = len(row) == len(self.names) > 1 and row[-1].strip() == self.names[-1]
+        return alike and distinct([row[0].strip('\ufeff"'), *row[1:]]) == self.names
 
 
 def read(file: File) -> Table:
@@ -158,7 +163,8 @@ def _scored(
     even = sum(len(row) == len(header) for row in below)
     valued = any(all(map(is_value, column)) for column in zip(*below, strict=False))
     table = len(header) > 1 and even > 0.75 * len(below) and (valued or roles > 1)
-    return ((roles, even), layout) if table else None
+    # Words above the first row are likelier its header than a title.
+    return ((roles, even), layout) if table and (any(header) or not first) else None
 
 
 def _lines(data: bytes) -> io.TextIOWrapper:
@@ -179,6 +185,10 @@ def _even(data: bytes, layout: Layout, types: dict[str, pa.DataType]) -> pa.Tabl
     quotes = data.find(b'"', start) >= 0
     # Arrow would keep the quotes of a value after a blank, and accepts a quote that never closes.
     if quotes and (data.count(b'"') % 2 or f'{layout.separator} "'.encode() in data[: 2**20]):
+        return None
+    # It would also take a repeated header for a row, unless that is no date.
+    header = data[:start].splitlines(keepends=True)[-1:]
+    if pa.timestamp("us") not in types.values() and header and data.find(header[0], start) >= 0:
         return None
     try:
         return pyarrow.csv.read_csv(

@@ -29,7 +29,7 @@ def find_header(rows: Sequence[Sequence[Any]]) -> tuple[Sequence[Any], int]:
 
     The header is the row that names most roles, or the first as wide as most. If that row holds
     numbers and dates just where the next does, there is no header: the names are blank, but for
-    a lone column, which is the time.
+    a lone column, which is the time unless it holds whole numbers in no order.
     """
     used = {index: row for index, row in enumerate(rows[:SEARCHED_ROWS]) if filled(row)}
     if not used:
@@ -47,7 +47,9 @@ def find_header(rows: Sequence[Sequence[Any]]) -> tuple[Sequence[Any], int]:
     numbered = len(row) > 1 and list(row) == [str(number) for number in range(len(row))]
     if at in worded or numbered or list(map(is_value, row)) != list(map(is_value, below)):
         return row, at + 1
-    return ["time"] if len(row) == 1 else [""] * len(row), at
+    lone = [str(used[index][0]).strip() for index in wide] if len(row) == 1 else []
+    codes = all(map(str.isdecimal, lone)) and lone != sorted(lone, key=float)
+    return ["time"] if lone and not codes else [""] * len(row), at
 
 
 def is_value(cell: Any) -> bool:

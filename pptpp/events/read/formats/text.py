@@ -38,8 +38,8 @@ def _table_layout(data: bytes) -> delimited.Layout | None:
     except Error:
         return None
     even = [len(row) == len(layout.names) for row in rows]
-    words = [word for row in rows for cell in row for word in cell.split()]
-    if len(rows) > 1 and 2 * sum(map(is_value, words)) > len(words):
+    words = [word for row in rows or [layout.names] for cell in row for word in cell.split()]
+    if len(words) > 1 and 2 * sum(map(is_value, words)) > len(words):
         return layout
     named = roles_named(layout.names) >= 2 and 2 * sum(even) >= len(even)
     regular = all(even) and len(even) > (4 if layout.separator == "," else 0)

@@ -44,7 +44,7 @@ def _cells(
         extents[name].check(name)
     sheet = book.get_sheet_by_name(name)
     if name not in extents and sheet.end:
-        # In xls and ods the rectangle is bounded, and only holding it as lists is costly.
+        # In xls the rectangle is bounded, and only holding it as lists is costly.
         count = sum(len(row) - row.count("") for row in sheet.iter_rows())
         Extent(sheet.end[0] + 1, sheet.end[1] + 1, count).check(name)
     return sheet.to_python(skip_empty_area=False, nrows=rows)

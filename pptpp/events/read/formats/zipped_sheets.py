@@ -18,7 +18,8 @@ from pptpp.events.read.formats.files import joined, open_member, unpacked, unpac
 _FILLED = rb'c [^>]*?\br="%b"[^>]*(?<!/)>'
 _COLUMN, _ROW = re.compile(_FILLED % rb"([A-Z]+)\d+"), re.compile(_FILLED % rb"[A-Z]+(\d+)")
 _XLSX_ERROR = re.compile(rb' t="e"(?=[^<>]*>)')
-_ODS_ERROR = re.compile(rb' office:string-value=""(?=[^<>]*value-type="error")')
+_ODS_ERROR = re.compile(rb' (office:string-value=""(?=[^<>]*"error")|calcext:value-type="error")')
+_ODS_TAG = re.compile(rb"<table:(table|table-row|(?:covered-)?table-cell)(?=[ />])([^>]*)>")
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,9 @@ def repacked(data: bytes) -> tuple[bytes, dict[str, Extent]]:
                 extents[path.name] = _extent(part)
             elif path.name == "content.xml":
                 part = _ODS_ERROR.sub(b"", part)
+                # All sheets of this format are loaded together.
+                for name, extent in _ods_extents(part).items():
+                    extent.check(name)
             plain.writestr(member.filename, part)
         files = _sheet_files(plain)
     return result.getvalue(), {name: extents[f] for name, f in files.items() if f in extents}
@@ -61,6 +65,26 @@ def _extent(sheet: bytes) -> Extent:
     columns = sum((letter - ord("A") + 1) * 26**place for place, letter in enumerate(last[::-1]))
     rows = max((int(cell[1]) for cell in _ROW.finditer(sheet)), default=0)
     return Extent(rows, columns, len(letters))
+
+
+def _ods_extents(content: bytes) -> dict[str, Extent]:
+    """A row or a cell is written once, with the number of times that it repeats."""
+    extents: dict[str, Extent] = {}
+    name, row, column = "", 0, 0
+    for tag in _ODS_TAG.finditer(content):
+        kind, fields = tag.groups()
+        times = int(found[1]) if (found := re.search(rb'-repeated="(\d{1,9})"', fields)) else 1
+        if kind == b"table":
+            name = b"".join(re.findall(rb':name="([^"]*)"', fields)).decode(errors="replace")
+            row = 0
+        elif kind == b"table-row":
+            row, column = row + times, 0
+        else:
+            column += times
+            if b"value-type" in fields:
+                before = extents.get(name, Extent(0, 0, 0))
+                extents[name] = Extent(row, max(column, before.columns), before.filled + 1)
+    return extents
 
 
 def _sheet_files(archive: zipfile.ZipFile) -> dict[str, str]:
