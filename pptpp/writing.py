@@ -34,9 +34,12 @@ def check_output(
     the paths among `inputs`, nor lie in one that is a folder. `force` lifts these two rules.
     """
     with faults_of(path):
-        target = Path(os.path.realpath(os.path.expanduser(path)))
+        target = Path(path).expanduser()
+        # Resolving a name may lead to a file, as "absent/../log.csv" does, or away from a pipe.
+        if target.is_file() or target.is_dir() or not target.exists():
+            target = Path(os.path.realpath(target))
         try:
-            found = os.stat(os.path.expanduser(path))
+            found = target.stat()
         except FileNotFoundError:
             found = None
         is_folder = found is not None and stat.S_ISDIR(found.st_mode)

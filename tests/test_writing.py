@@ -45,6 +45,8 @@ def files():
     [
         (f"{FIT} -o feb.csv", "is not a saved model"),
         (f"{FIT} -o ev/../jan.csv", "is the input"),
+        (f"{FIT} -o absent/../feb.csv", "is not a saved model"),
+        ("fit absent.csv -o ''", "it is a folder"),
         (f"{FIT} -o model --checkpoint model", "both name"),
         ("fit jan.csv -o model --checkpoint feb.csv", "not a pptpp checkpoint"),
         ("fit ev -o ev/model", "lies in the input ev"),

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import pickle
-import threading
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from functools import partial
@@ -29,8 +28,6 @@ from pptpp.protocol import Model
 from pptpp.query import named_queries
 from pptpp.writing import FilePath, check_output
 
-# Pyro's handlers are shared between threads, and a cluster that we join may run several a worker.
-_ONE_AT_A_TIME = threading.Lock()
 # More shards than workers even out the work, and a lost worker loses less.
 _SHARDS_A_WORKER = 4
 
@@ -88,7 +85,8 @@ class Cluster:
         """
         sites_of(model)
         if output is not None:
-            check_output(output, folders.FOLDER, inputs=[log], force=force)
+            source = log.provenance.source if isinstance(log, Log) and log.provenance else log
+            check_output(output, folders.FOLDER, inputs=[source], force=force)
         sharded = self._shard(model, reading, log)
         named, options["seed"] = named_queries(query), check_seed(seed)
         answer = partial(_answer, model, query if named is None else named, now, options, only_open)
@@ -164,8 +162,7 @@ class Cluster:
 
 
 def _run(packed: bytes, log: Log) -> Any:
-    with _ONE_AT_A_TIME:
-        return pickle.loads(packed)(log)
+    return pickle.loads(packed)(log)
 
 
 def _answer(
