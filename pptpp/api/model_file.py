@@ -16,6 +16,7 @@ def stored(conventions: Conventions) -> dict[str, Any]:
         "opens_with_event": conventions.opens_with_event,
         "opening_gap": conventions.opening_gap,
         "resolution": conventions.resolution,
+        "coarse": conventions.coarse,
         "closing": conventions.closing,
         "endings": conventions.endings,
         "last_marks": conventions.last_marks,
@@ -47,6 +48,7 @@ def restored(saved: dict[str, Any], version: int, fingerprints: bytes) -> Conven
         opens_with_event=saved["opens_with_event"],
         opening_gap=saved["opening_gap"],
         resolution=saved["resolution"],
+        coarse=saved["coarse"],
         closing=tuple(saved["closing"]),
         endings=saved["endings"],
         last_marks=None if last_marks is None else tuple(last_marks),
@@ -77,7 +79,7 @@ def _from_format_1(saved: dict[str, Any]) -> dict[str, Any]:
     reading = {name: value for name, value in saved["reading"].items() if name != "pool"}
     export = {"settled": {"lifecycle": "all"}, "watch": {}, "latest": None}
     unknown = dict.fromkeys(("last_marks", "longest_silence", "watched_until", "zone"))
-    return saved | unknown | {"lapses": {}, "reading": reading, "export": export}
+    return saved | unknown | {"coarse": False, "lapses": {}, "reading": reading, "export": export}
 
 
 def _finite(value: float) -> float | None:

@@ -7,6 +7,7 @@ import torch
 
 from pptpp.api.situations import Situation
 from pptpp.learning import cases_of, encode, unit_factor
+from pptpp.learning.encoding import on_the_clock
 from pptpp.montecarlo import Streams
 from pptpp.protocol.present import Present
 
@@ -24,7 +25,7 @@ def present_of(situation: Situation, cases: np.ndarray, seed: int) -> Present:
         histories = replace(histories, cases=replace(own, attributes=values, known=known))
     now = np.full(len(log), np.nan)
     if situation.sites.timed:
-        now = situation.elapsed[cases] * unit_factor(model, log)
+        now = on_the_clock(model, situation.elapsed[cases] * unit_factor(model, log))
     return Present(
         histories,
         torch.as_tensor(now, device=model.device),

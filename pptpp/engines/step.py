@@ -105,6 +105,12 @@ def _emit(
 
     def draw(law: NextGap) -> Tensor:
         gap, ratio = proposal.draw(particles, law)
+        tick = model.conventions.tick
+        if tick and isinstance(ratio, Tensor) and ((gap / tick + 1e-6).frac() > 2e-6).any():
+            raise Error(
+                f"{type(proposal).__name__}.draw gives gaps between the ticks of this model's "
+                "coarse clock. Draw with gap.draw, from uniforms of your own."
+            )
         ratios.append(ratio)
         return gap.double()
 

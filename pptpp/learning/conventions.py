@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from pptpp.events import Log, clock
+from pptpp.events.coarseness import coarse_tick
 from pptpp.events.watching.lapses import find_lapses, lapse_of
 from pptpp.events.zones import local_origin, zone_of
 from pptpp.learning.attributes import describe, seconds
@@ -59,13 +60,15 @@ def _last_marks(log: Log, lapses: dict[str, float]) -> tuple[str, ...] | None:
 
 
 def _timing(log: Log, factor: float) -> dict[str, Any]:
-    resolution, gaps = log.resolution * factor, log.scored_gaps * factor
+    tick = coarse_tick(log)
+    resolution, gaps = (tick or log.resolution) * factor, log.scored_gaps * factor
     span = float(log.watched.max()) * factor or 1.0
     positive = gaps[gaps > 0] if gaps.any() else np.array([resolution or span])
     seen = np.where(gaps > 0, gaps, resolution / 2) if len(gaps) else positive
     found: dict[str, Any] = {
         "opening_gap": float(np.median(positive)),
         "resolution": resolution,
+        "coarse": bool(tick),
         "gaps": tuple(np.quantile(seen, np.linspace(0, 1, 41)).tolist()),
         "span": span,
     }

@@ -76,6 +76,16 @@ def unit_factor(model: Model, log: Log) -> float:
     return convert(1.0, log.unit, model.unit)
 
 
+def on_the_clock(model: Model, durations: np.ndarray) -> np.ndarray:
+    """`durations`, less the hour by which summer time moves midnight, on a clock of days."""
+    conventions = model.conventions
+    if conventions.zone is None or conventions.tick != convert(1.0, "d", model.unit or "d"):
+        return durations
+    days = durations / conventions.tick
+    moved = np.isclose(np.abs(days - days.round()), 1 / 24, rtol=1e-6)
+    return np.where(moved, days.round() * conventions.tick, durations)
+
+
 def _mark_indices(model: Model, log: Log) -> np.ndarray:
     """The model's index of each of the log's marks; -1 for one that it never saw."""
     index = {mark: at for at, mark in enumerate(model.marks)}
@@ -109,11 +119,11 @@ def encode_flat(model: Model, log: Log, sites: Sites, resolution: float) -> Enco
         if conventions.fitted and len(log.mark):
             _check_beginning(model, log)
         factor = unit_factor(model, log)
-        time, gap = log.time * factor, log.gaps * factor
+        time, gap = (on_the_clock(model, each * factor) for each in (log.time, log.gaps))
         # A model without endings must explain those silences as any other.
         silent = log.watch.only_lapsed and not sites.ends
         silence = ((log.watch.end if silent else log.watched) - log.last) * factor
-        silence = np.where(log.finished & (not silent), 0.0, silence)
+        silence = np.where(log.finished & (not silent), 0.0, on_the_clock(model, silence))
         if log.opens_with_event:
             gap[log.offsets[:-1][log.lengths > 0]] = conventions.opening_gap
 
@@ -186,7 +196,9 @@ def encode_scored(model: Model, log: Log, sites: Sites) -> Encoded:
     resolution = model.conventions.resolution
     if sites.timed and log.time is not None:
         _check_beginning(model, log)
-        if log.resolution and not resolution:
+        # An event at the very start of its case ties with nothing.
+        later = np.delete(log.gaps, log.offsets[:-1][log.lengths > 0])
+        if not resolution and not later.all():
             resolution = log.resolution * unit_factor(model, log)
             warnings.warn(
                 "The log has equal timestamps, and the model was not fitted on any. Each is scored "

@@ -22,7 +22,8 @@ from pptpp.learning.pieces import Pieces
 from pptpp.learning.predictive import predictive_batches
 from pptpp.learning.reading import as_log
 from pptpp.learning.scoring import Scored, check_finite
-from pptpp.protocol import Model, gap_of, outer_handlers, probe, running
+from pptpp.protocol import Model, outer_handlers, probe, running
+from pptpp.protocol.ticks import recorded_gap
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -130,7 +131,9 @@ def evaluate(model: Model, log: Any) -> Evaluation:
             columns["mark"].append(batch.steps.mark[event])
             if left is not None:
                 at = (data.offsets[case] + batch.position).clamp(max=len(left) - 1)
-                columns["rank"].append(_ranks(batch, left[at], data.resolution))
+                columns["rank"].append(
+                    _ranks(batch, left[at], data.resolution, model.conventions.tick)
+                )
     events = {name: torch.cat(parts).cpu().numpy() for name, parts in columns.items()}
     names = ["nll_time", "nll_mark", "nll_end"]
     return _summary(pd.DataFrame(nll.cpu().numpy(), pd.Index(log.ids, name="case"), names), events)
@@ -144,13 +147,19 @@ def _time_left(model: Model, log: Log) -> Tensor:
     return torch.as_tensor(left, device=model.device)
 
 
-def _ranks(batch: Scored, left: Tensor, resolution: float) -> Tensor:
-    """Each gap's cdf given that it was short enough to be seen; a tie gets a random rank."""
-    steps, gaps = batch.steps, gap_of(batch.scores.sites["gap"])
-    gap = torch.where(steps.tie, resolution, steps.gap.double())
-    below, seen = (-gaps.log_survival(each).expm1() for each in (gap, left.maximum(gap)))
-    rank = (below / seen).nan_to_num(0.0)
-    return torch.where(steps.tie, rank * torch.rand_like(rank), rank)[steps.waited]
+def _ranks(batch: Scored, left: Tensor, resolution: float, tick: float) -> Tensor:
+    """Each gap's cdf given that it was short enough to be seen.
+
+    A tie, or any gap on a coarse clock, covers a range of the cdf, and gets a random rank in it.
+    """
+    steps, gaps = batch.steps, recorded_gap(batch.scores.sites["gap"], tick)
+    low, high = (torch.where(steps.tie, edge, steps.gap.double()) for edge in (0.0, resolution))
+    if tick:
+        low, high = low - tick / 2, low + tick / 2
+    before, after, seen = (
+        -gaps.log_survival(each).expm1() * (each > 0) for each in (low, high, left.maximum(high))
+    )
+    return (before.lerp(after, torch.rand_like(after)) / seen).nan_to_num(0.0)[steps.waited]
 
 
 def _summary(per_case: pd.DataFrame, events: dict[str, np.ndarray]) -> Evaluation:

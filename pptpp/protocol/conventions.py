@@ -47,6 +47,8 @@ class Conventions:
     opening_gap: float = 1.0
     # A gap below this is a tie.
     resolution: float = 0.0
+    # Whether the clock is coarse: every gap is then a whole number of resolutions (see `ticks`).
+    coarse: bool = False
     # The marks that finish a case.
     closing: tuple[str, ...] = ()
     # Whether the training log could have endings.
@@ -88,6 +90,16 @@ class Conventions:
     def dated(self) -> bool:
         """Whether the training log's times were dates."""
         return self.origin is not None
+
+    @property
+    def tick(self) -> float:
+        """The step of a coarse clock; 0 for one whose times count as exact."""
+        return self.resolution * self.coarse
+
+    @property
+    def past_ties(self) -> float:
+        """The least bound on a gap that takes in every tie, and nothing else."""
+        return self.resolution / 2 if self.coarse else self.resolution
 
     def seen(self, gap: Tensor, dtype: torch.dtype) -> Tensor:
         """The gap that `emit` and `update` see: half the resolution for a tie, and never 0."""

@@ -8,6 +8,8 @@ resolution, a step scores
     an opening    p(mark | opening gap)
     an ending     e + (1 - e) S(∞)
     a silence s   e + (1 - e) S(max(s, r))
+
+On a coarse clock, f and S are those of the recorded gap (see `ticks`), and a tie is like any event.
 """
 
 from __future__ import annotations
@@ -28,6 +30,7 @@ from pptpp.protocol.mixture import LogNormalMixture
 from pptpp.protocol.records import Histories, Record
 from pptpp.protocol.sites import SITES
 from pptpp.protocol.states import State
+from pptpp.protocol.ticks import recorded_gap
 
 if TYPE_CHECKING:
     from pptpp.protocol.model import Model
@@ -90,7 +93,8 @@ def steps_of(model: Model, record: Record) -> Steps:
     gap = torch.where(position < length, pad(events.gap, (0, 1)), model.conventions.opening_gap)
     finished = last & record.finished[:, None]
     silent = last & ~finished & (record.silence[:, None] > 0)
-    silence = torch.where(silent, record.silence[:, None].clamp(min=record.resolution), 0.0)
+    past_ties = model.conventions.past_ties or record.resolution
+    silence = torch.where(silent, record.silence[:, None].clamp(min=past_ties), 0.0)
     tie = event & waits & (gap < 0.75 * record.resolution)
     return Steps(gap, pad(events.mark, (0, 1)), event, event & waits, tie, finished, silence)
 
@@ -121,9 +125,9 @@ def score(model: Model, state: State, steps: Steps, resolution: float) -> Scores
     # The log chance that a case which goes on shows no event for as long as it was watched.
     unseen = torch.full_like(mark, -math.inf)
     if "gap" in sites:
-        gaps = gap_of(sites["gap"])
+        gaps = recorded_gap(sites["gap"], model.conventions.tick)
         gap = torch.where(steps.waited, gaps.log_density(steps.gap), 0.0)
-        if steps.tie.any():
+        if not model.conventions.coarse and steps.tie.any():
             gap = torch.where(steps.tie, _log_tie(sites["gap"], steps, resolution), gap)
         if "end" in sites and steps.finished.any():
             with torch.no_grad():

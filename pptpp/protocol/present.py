@@ -70,7 +70,7 @@ class Present:
         conventions = model.conventions
         opening = (self.histories.length == 0) & conventions.opens_with_event
         # Events at `now` are in the history, so a known `now` rules out a further tie.
-        silence = (self.now - self.last).clamp(min=conventions.resolution).nan_to_num(0)
+        silence = (self.now - self.last).clamp(min=conventions.past_ties).nan_to_num(0)
         silence = silence.masked_fill(opening, 0)
         return Window(
             silence=silence if sites.timed and silence.any() else None,

@@ -105,7 +105,9 @@ class _Drawn(_Numbered):
         elif msg["name"] == f"mark_{self.position}":
             self.mark = value
         elif msg["name"] == f"gap_{self.position}":
-            self.elapsed = torch.where(value < self.conventions.resolution, 0, value)
+            if tick := self.conventions.tick:
+                value = (value / tick + torch.rand_like(value)).floor() * tick
+            self.elapsed = torch.where(self.conventions.is_tie(value), 0, value)
             value = value + self.conventions.opening_gap if self.opening else value
             self.gap = self.conventions.seen(value, value.dtype)
             msg["value"] = self.gap

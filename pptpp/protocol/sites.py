@@ -13,9 +13,10 @@ from pyro.poutine.util import site_is_subsample
 from torch import Tensor, distributions
 
 from pptpp.errors import Error, quoted
-from pptpp.protocol.gaps import Gap, gap_of, given_probs
+from pptpp.protocol.gaps import Gap, given_probs
 from pptpp.protocol.isolation import Fixed
 from pptpp.protocol.states import State
+from pptpp.protocol.ticks import recorded_gap
 
 if TYPE_CHECKING:
     from pptpp.protocol.model import Model
@@ -129,7 +130,7 @@ class _Step(Messenger):
     def gap(self, fn: Any) -> tuple[Any, Tensor]:
         if self.choose is None:
             return fn, torch.ones(self.rows, dtype=gap_dtype(fn, self.model), device=self.device)
-        gap = self.choose(self.seen.get("end"), gap_of(fn))
+        gap = self.choose(self.seen.get("end"), recorded_gap(fn, self.model.conventions.tick))
         if gap.isnan().any():
             raise self.fault("gap", "gave NaN. Look for a NaN or negative parameter.")
         return fn, gap

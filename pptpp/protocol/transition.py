@@ -44,7 +44,7 @@ class NextGap:
     Either bound may be None. `end`, `late` and `goes` are the chances of the three ways to go.
     """
 
-    def __init__(self, end: Tensor, gaps: Gap, window: Window, resolution: float) -> None:
+    def __init__(self, end: Tensor, gaps: Gap, window: Window, past_ties: float) -> None:
         self.gaps, self.low, high, self._opening = (
             gaps,
             window.silence,
@@ -66,8 +66,8 @@ class NextGap:
         log_never = gaps.log_never(end)
         self._never = None if log_never is None else self._share(log_never)
         if high is not None:
-            # Every gap below the resolution is a tie, and so in time if any gap is.
-            high = torch.where(high < 0, 0, high.clamp(resolution, FOREVER))
+            # A tie takes no time, and so is in time if any gap is.
+            high = torch.where(high < 0, 0, high.clamp(past_ties, FOREVER))
             high = high if self.low is None else high.maximum(self.low)
         elif log_never is not None:
             high = torch.full_like(end, FOREVER)
@@ -156,7 +156,7 @@ def transition(
         return end if opening is None else end.masked_fill(opening, 0)
 
     def choose(end: Tensor | None, gaps: Gap) -> Tensor:
-        law = NextGap(ending(end), gaps, window, conventions.resolution)
+        law = NextGap(ending(end), gaps, window, conventions.past_ties)
         # The product passes a NaN on, to be reported.
         gap = (draw(law) + 0 * law.goes).masked_fill(law.goes == 0, 1)
         seen = conventions.seen(gap, sites.gap_dtype)

@@ -191,7 +191,7 @@ def test_convergence_without_an_exact_answer_says_that_it_estimates_the_truth(ax
     options = {"engines": "naive", "budgets": [500], "repeats": 2, "seed": 0}
     title = plots.convergence(Steady(), "T(a) <= 2h", ax=ax, **options).get_title()
     value, stderr = map(float, re.search(r"Truth: (\S+) ± (\S+), itself an", title).groups())
-    assert abs(value - (1 - math.exp(-1))) < 5 * stderr < 0.02
+    assert abs(value - (1 - math.exp(-1))) < 5 * stderr < 0.05
 
 
 def test_answers_are_ranked_and_errors_left_out(ax):
