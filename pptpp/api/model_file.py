@@ -29,6 +29,7 @@ def stored(conventions: Conventions) -> dict[str, Any]:
         "origin": conventions.origin,
         "starts": conventions.starts,
         "hours": conventions.hours,
+        "calendar": conventions.calendar,
         "zone": conventions.zone,
         "attributes": [
             {"name": a.name, "levels": a.levels, "typical": a.typical, "spread": a.spread}
@@ -61,6 +62,7 @@ def restored(saved: dict[str, Any], version: int, fingerprints: bytes) -> Conven
         origin=saved["origin"],
         starts=tuple(saved["starts"]),
         hours=saved["hours"],
+        calendar=saved["calendar"],
         zone=saved["zone"],
         attributes=tuple(
             Attribute(a["name"], tuple(a["levels"]), a["typical"], a["spread"])
@@ -79,7 +81,8 @@ def _from_format_1(saved: dict[str, Any]) -> dict[str, Any]:
     reading = {name: value for name, value in saved["reading"].items() if name != "pool"}
     export = {"settled": {"lifecycle": "all"}, "watch": {}, "latest": None}
     unknown = dict.fromkeys(("last_marks", "longest_silence", "watched_until", "zone"))
-    return saved | unknown | {"coarse": False, "lapses": {}, "reading": reading, "export": export}
+    defaults = {"coarse": False, "calendar": True, "lapses": {}}
+    return saved | unknown | defaults | {"reading": reading, "export": export}
 
 
 def _finite(value: float) -> float | None:

@@ -12,6 +12,7 @@ from pptpp.events.zones import local_origin, zone_of
 from pptpp.learning.attributes import describe, seconds
 from pptpp.learning.fingerprints import fingerprints, watched_until
 from pptpp.learning.reading import reading_of
+from pptpp.learning.rhythms import follows_calendar
 from pptpp.protocol import FEW_CASES, Conventions
 
 _WEEK = 7 * 86400.0
@@ -80,12 +81,13 @@ def _timing(log: Log, factor: float) -> dict[str, Any]:
         found["zone"] = zone = zone_of(log)
         origin = seconds(local_origin(log, zone))
         second = clock.ticks_in(log.unit) / 1e6
-        time_of_day = np.rint(origin[log.case] + log.time * second) % 86400
+        local = np.rint(origin[log.case] + log.time * second)
         found["origin"] = float((origin + log.watched * second).max())
         if len(log) >= FEW_CASES:
             levels = (np.arange(_STARTS) + 0.5) / _STARTS
             waits = np.quantile((origin - found["origin"]) % _WEEK, levels, method="inverted_cdf")
             found["starts"] = tuple((found["origin"] + waits).tolist())
         # Dates alone differ by an hour across a change to summer time.
-        found["hours"] = len(np.unique(time_of_day)) > 3
+        found["hours"] = len(np.unique(local % 86400)) > 3
+        found["calendar"] = len(local) > 0 and follows_calendar(log, local, found["hours"])
     return found

@@ -72,7 +72,9 @@ def fit_weights(
         message += f"keeps its best weights, from epoch {math.ceil(epoch)} (loss {best:.4g})."
         warnings.warn(message, stacklevel=5)
     elif model.stopped == "time_limit":
-        message = "The fit ran out of time before it had converged. Raise time_limit."
+        message = (
+            "The fit ran out of time before it had converged. Raise time_limit (--time-limit)."
+        )
         warnings.warn(message, stacklevel=5)
     elif model.stopped == "epochs" and math.isinf(settings.epochs):
         warnings.warn("The fit was still improving when it stopped. Set epochs=.", stacklevel=5)

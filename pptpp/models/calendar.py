@@ -36,7 +36,7 @@ class Mornings(nn.Module):
         self.weekday = nn.Parameter(torch.zeros(7))
         with torch.no_grad():
             self.linear.weight.mul_(0.3)
-            self.linear.bias.copy_(torch.tensor([0.0, -2.3, *[-1.0] * 7]))
+            self.linear.bias.copy_(torch.tensor([0.0, -2.3, *[-2.0] * 7]))
 
     def forward(
         self, gaps: LogNormalMixture, vector: Tensor, clock: Tensor, day: float

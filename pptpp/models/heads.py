@@ -55,6 +55,17 @@ class LogNormalHead(nn.Module):
             log_scale.fill_(-0.5 * math.log(components))
             self.linear.weight.mul_(0.3)
 
+    @torch.no_grad()
+    def start_smooth(self) -> None:
+        """Make a quarter of the components, near the middle, wide and heavy.
+
+        On a small log training stops early, and narrow components alone leave too light a tail.
+        """
+        logits, _, log_scale = self.linear.bias.view(3, -1)
+        size = len(logits)
+        wide = torch.linspace(size / 3, 2 * size / 3, max(size // 4, 1)).long()
+        logits[wide], log_scale[wide] = 1.5, math.log(0.8)
+
     def forward(self, vector: Tensor, scale: TimeScale) -> LogNormalMixture:
         logits, loc, log_scale = self.linear(vector).chunk(3, -1)
         spread = NARROWEST + scale.spread * log_scale.clamp(max=1.5).exp()

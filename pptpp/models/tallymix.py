@@ -70,7 +70,8 @@ class TallyMix(Model):
         kind, marks = type(self), len(self.marks)
         width, hidden = self.options["width"], self.options["hidden"]
         self.scale = TimeScale.of(conventions)
-        self.second = SECONDS[self.unit] if conventions.dated and self.unit else 0.0
+        calendar = conventions.dated and conventions.calendar
+        self.second = SECONDS[self.unit] if calendar and self.unit else 0.0
         self.embedding = nn.Embedding(marks, self.options["embedding"])
         self.tallies = Tallies(marks, conventions)
         inputs = self.options["embedding"] + 4 + (FEATURES if self.second else 0)
@@ -82,6 +83,8 @@ class TallyMix(Model):
         self.trunk = nn.Linear(context, hidden)
         self.end_head = EndHead(hidden)
         self.gap_head = kind.gap_head_type(hidden, self.options["components"])
+        if isinstance(self.gap_head, LogNormalHead):
+            self.gap_head.start_smooth()
         self.mark_head = kind.mark_head_type(context, hidden, marks + 2 * self.tallies.channels)
         self.mornings = Mornings(hidden) if self.second and conventions.hours else None
         self.inputs = inputs

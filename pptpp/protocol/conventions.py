@@ -71,6 +71,8 @@ class Conventions:
     starts: tuple[float, ...] = ()
     # Whether the dates came with times of day.
     hours: bool = False
+    # Whether events follow the weekday or the hour (see `learning.rhythms`).
+    calendar: bool = True
     # The time zone of the calendar, or None if times had no UTC offsets.
     zone: str | None = None
     attributes: tuple[Attribute, ...] = ()

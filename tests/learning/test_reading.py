@@ -88,8 +88,10 @@ def test_one_instant_gets_one_answer_in_any_zone():
     frame = FRAME[["case", "time", "mark"]]
     utc = frame.assign(time=frame["time"].dt.tz_localize("UTC"))
     local = utc.assign(time=utc["time"].dt.tz_convert("America/New_York").map(str))
-    log = pptpp.read_log(local)
+    log = pptpp.read_log(local[utc["time"].dt.hour > 8])
+    utc = utc[utc["time"].dt.hour > 8]
     model = pptpp.fit(log, **TINY)
+    assert model.conventions.calendar
     truth = values(model, log)
     for source in (utc, log.to_frame()):
         pd.testing.assert_series_equal(values(model, source), truth)

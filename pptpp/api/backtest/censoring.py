@@ -40,7 +40,7 @@ def weighed(shards: Shards, question: Question, most: int | None) -> tuple[pd.Da
     outcomes = gather(shards, question, most)
     cuts = outcomes.cuts
     unused = cuts["settled"] | cuts["fitted"]
-    if unused.all() and not cuts["settled"].all():
+    if (cuts["fitted"] & ~cuts["settled"]).any() and (unused | ~cuts["decided"]).all():
         raise Error(
             "The model, or the baseline's training log, has seen what followed every one of these "
             "cuts, so its scores would flatter it. Give cases that it was not fitted on, or fit on "
