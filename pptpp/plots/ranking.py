@@ -43,7 +43,9 @@ def answers(
         raise Error("The table has no answer to draw.")
     if answered["unit"].nunique(dropna=False) > 1:
         raise Error("These answers differ in their unit, so they share no axis. Draw them apart.")
-    live = answered[answered["status"] == "open"] if "status" in answered else answered
+    live = answered
+    if "status" in answered:
+        live = answered[~answered["status"].isin(["decided", "finished"])]
     live = answered if live.empty else live
     top = ranked(live, ascending=lowest).sort_values("value", ascending=lowest, kind="stable")
     top = top.head(check_rows(n))
