@@ -169,7 +169,7 @@ class Answerer:
         if unfinished > found.undecided / 2:
             more = max(needed_budget(result.path_calls), 10 * self.solver.effort.budget)
             remedy = (
-                f"Paths were still going after {result.path_calls:,.0f} model calls each. Try a "
+                f"A whole path takes about {result.path_calls:,.0f} model calls, or more. Try a "
                 f"budget of {more:,} or more, or a nearer horizon; the model may be explosive."
             )
         note = f"Too much is undecided to give a value. {remedy}"

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import torch
+
 from pptpp.engines.budget.schedule import Progress
 from pptpp.engines.genealogy import Generation
 from pptpp.engines.initial import Start, initialise
@@ -32,13 +34,17 @@ def run_round(
     task, size = setting.task, setting.schedule.size
     foreseen = twist is not None and twist.foresees
     runs, rows = setting.engine.allocation.layout(size.clamp(min=1), task.sites, foreseen)
+    if setting.schedule.profile is None and task.sites.random and setting.engine.selection.unbiased:
+        # A pilot needs no error bar, and its last particles could all die out in separate runs.
+        runs, rows = torch.ones_like(runs), runs * rows
     start = initialise(task, history, runs * (size > 0), rows, setting.streams, setting.certain)
     report(int(start.calls.sum()))
     position = Position(
         start.particles,
         Progress.at_start(start.calls, len(task.queries)),
         twist and twist.begin(start.particles.cases.index),
-        start.calls.new_zeros(len(size), 2),
+        unwatched=start.calls.new_zeros(len(size), 2),
+        remaining=torch.zeros_like(start.calls),
     )
     steps: list[Generation] = []
     while len(position.particles):

@@ -206,6 +206,7 @@ class _Rounds:
             rows / done.setting.schedule.size.clamp(min=1).double(),
             torch.stack([each.masses for each in done.steps]),
             self.horizon,
+            done.end.remaining,
             interacting=self.interacting,
             twisted=self.twist is not None,
         )
@@ -235,7 +236,10 @@ class _Rounds:
         steps = (torch.stack([each.cases.sizes for each in done.steps]) > 0).sum(0)
         columns = (schedule.size, self.limit, start.log_evidence, start.effective, start.islands)
         by_case = zip(
-            *(c.tolist() for c in (*columns, done.end.unwatched, steps + self.filtering)),
+            *(
+                c.tolist()
+                for c in (*columns, done.end.unwatched, steps + done.end.remaining + self.filtering)
+            ),
             strict=True,
         )
         wanted = [0.0] * len(self.results)

@@ -46,13 +46,15 @@ class Position:
     """A round between two steps: its `particles`, its `progress`, and the look-ahead's `twist`.
 
     `unwatched` [cases, 2] is the probability met so far in silences longer than the training log's:
-    where no deadline bounds them, and where one does.
+    where no deadline bounds them, and where one does. A case that was stopped was on course to need
+    `remaining` more steps to reach its deadline.
     """
 
     particles: Population
     progress: Progress
     twist: Twist | None
     unwatched: Tensor
+    remaining: Tensor
 
 
 def shares_first_call(task: Task, engine: Engine) -> bool:
@@ -93,7 +95,12 @@ def step(setting: Round, before: Position) -> tuple[Position, Generation]:
     record = Generation(
         cases, particles.whole, leaves, gain, control, unsure, kept, progress.masses
     )
-    return Position(after, progress, twist, unwatched), record
+    remaining = before.remaining
+    if limit is not None and stopped.any():
+        passed = particles.time - task.present.last[cases.index]
+        pace = cases.sum(limit.clamp(min=0)) / cases.sum(passed) * before.progress.steps
+        remaining = torch.where(stopped & pace.isfinite(), pace, remaining)
+    return Position(after, progress, twist, unwatched, remaining), record
 
 
 def _emit(

@@ -90,7 +90,11 @@ def test_a_step_changes_nothing_that_it_is_given():
         )
         twist = Twist.of(fast.task, 1000, None).begin(start.particles.cases.index)
         before = Position(
-            start.particles, Progress.at_start(start.calls, 1), twist, torch.zeros(1, 2)
+            start.particles,
+            Progress.at_start(start.calls, 1),
+            twist,
+            torch.zeros(1, 2),
+            torch.zeros(1),
         )
         (first, one), (again, other) = step(fast, before), step(fast, before)
     assert len(first.particles) and before.progress.steps == 0 and not before.twist.observations

@@ -1,6 +1,7 @@
 """What is left undecided: silences beyond the watch, and paths that outlast the budget."""
 
 import math
+import re
 
 import pyro
 import pyro.distributions as dist
@@ -86,15 +87,15 @@ def test_a_heavy_tail_of_a_rare_path_is_left_to_the_model():
 
 @pytest.mark.parametrize("engine", ["importance", "auto"])
 def test_a_long_horizon_gets_fewer_paths_that_are_whole(engine):
-    answer = ask(poisson(1.0), "E[N(a, 250t)]", engine=engine, budget=5000)
-    assert near(answer, 250) and answer.undecided < 0.01 and answer.calls <= 5000
+    answer = ask(poisson(1.0), "E[N(a, 400t)]", engine=engine, budget=2000)
+    assert abs(answer.value - 400) < 4 * 20 and answer.undecided == 0 and answer.calls <= 2000
 
 
 @pytest.mark.parametrize("query", ["E[N(a, 900t)]", "N(a, 900t) > 890", "median(N(a, 900t))"])
 def test_a_horizon_out_of_reach_has_no_value_and_names_a_budget(query):
     answer = ask(poisson(1.0), query, budget=800)
     assert math.isnan(answer.value) and math.isnan(answer.stderr) and answer.undecided > 0.9
-    assert "budget of 8,000" in answer.notes[-1]
+    assert re.search("budget of [34]0,000", answer.notes[-1])
 
 
 def test_draws_of_a_prior_each_get_whole_paths():

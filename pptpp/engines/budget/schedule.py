@@ -33,6 +33,8 @@ _MAY_LAST = 0.5
 # If a round stopped with most still at stake, its paths are taken to last this many times as long
 # again, as too few paths cost less than unfinished ones; but a guess adds no more steps than this.
 _UNSEEN, _MOST_UNSEEN = 4, 2048
+# An estimate from a pilot's last two particles is good to about this share.
+_ROUGHLY = 0.1
 # Past this many steps, each step of a tail settles less, so its width falls as 1 / √steps.
 _TAIL_STEPS = 16
 # The look-ahead foresees early steps well, so the last gets 1 + `_LATE` times their width, and
@@ -46,6 +48,15 @@ def stake(open_mass: Tensor, yes: Tensor, no: Tensor) -> Tensor:
     """The open probability as a share of itself plus the rarer outcome found so far."""
     # A probability can be tiny and still exact, but its distance from 1 is lost to rounding.
     return open_mass / (open_mass + (yes + 1e-30).minimum(no + 1e-13))
+
+
+def _open_share(masses: Tensor) -> Tensor:
+    """The largest share of any query's probability that is open; 0 if there is little of it.
+
+    It is a share, since the total weight of a few particles wanders as they are shed.
+    """
+    open_mass = masses[..., 0]
+    return (open_mass / masses.sum(-1)).where(open_mass > _ROUGHLY, 0).amax(-1)
 
 
 @dataclass(frozen=True)
@@ -107,26 +118,37 @@ class Progress:
 class Profile:
     """[steps, cases]: the `need` for rows at each step, from 0 to 1, and the rows that it will
     `demand` for each particle of a round's size. `tail` [cases] is the demand of all later steps.
+    Where most was still open at the last of them, the case is expected to `end` at that step.
     """
 
     need: Tensor
     demand: Tensor
     tail: Tensor
+    end: Tensor
 
     @staticmethod
     def flat(horizon: Tensor, twisted: bool) -> "Profile":
         """Every step up to a short `horizon` matters alike."""
         steps = torch.arange(int(horizon.max()), device=horizon.device)[:, None]
         need = (steps < horizon).double()
-        return Profile(need, need * _emphasis(steps, need, horizon, twisted), horizon * 0)
+        return Profile(
+            need, need * _emphasis(steps, need, horizon, twisted), horizon * 0, horizon * 0
+        )
 
     @staticmethod
     def measured(
-        rows: Tensor, masses: Tensor, horizon: Tensor, *, interacting: bool, twisted: bool
+        rows: Tensor,
+        masses: Tensor,
+        horizon: Tensor,
+        remaining: Tensor,
+        *,
+        interacting: bool,
+        twisted: bool,
     ) -> "Profile":
         """From a round's `rows` [steps, cases], per particle of its size, and its `masses`.
 
-        Those are [steps, cases, queries, 3]: what is open, yes and no after each step.
+        Those are [steps, cases, queries, 3]: what is open, yes and no after each step. At its
+        pace, the deadline was `remaining` steps away when the round stopped.
         """
         before = torch.cat([masses.new_tensor([1, 0, 0]).expand_as(masses[:1]), masses])
         open_mass, yes, no = before.unbind(-1)
@@ -141,13 +163,18 @@ class Profile:
         else:
             alive = pad(rows, (0, 0, 0, 1))
             demand = alive.scatter(0, length, alive.gather(0, (length - 1).clamp(min=0)))
-            demand = demand.minimum(_SURPLUS * need)
+            # Particles that were shed only for want of calls are still wanted.
+            demand = demand.maximum(open_mass.amax(-1)).minimum(_SURPLUS * need)
         # What was still open when the round stopped may well last as long again.
-        further = length[0].double()
+        further, still_open = length[0].double(), _open_share(before).gather(0, length)[0]
         unseen = (_UNSEEN * further).clamp(max=_MOST_UNSEEN).maximum(further)
-        further = torch.where(need.gather(0, length)[0] > 0.5, unseen, further)
+        # Where nothing at all was decided, it is the deadline that will decide.
+        paced = (remaining > 0) & (still_open > 1 - _ROUGHLY)
+        unseen = torch.where(paced, (1 + _ROUGHLY) * remaining, unseen)
+        further = torch.where(still_open > 0.5, unseen, further)
         further = (horizon - length[0] - 1).minimum(further).clamp(min=0)
-        return Profile(need, demand, demand.gather(0, length)[0] * further)
+        end = (length[0] + further) * (still_open > 0.5)
+        return Profile(need, demand, demand.gather(0, length)[0] * further, end)
 
     def cost(self, step: int) -> Tensor:
         """The demand from `step` on."""
@@ -183,14 +210,16 @@ class Schedule:
             wanted = size * need * (1 if self.interacting else _SURPLUS)
             fewest = (need > 0) * size.clamp(max=FEWEST_IN_A_PILOT)
         else:
-            need, most = progress.masses[..., 0].amax(-1), size
+            need = progress.masses[..., 0].amax(-1)
+            lasting = _open_share(progress.masses) * (self.profile.end - step)
             if step < len(self.profile.need):
                 need, demand = need.maximum(self.profile.need[step]), self.profile.demand[step]
                 planned = torch.where(demand > 0, self.profile.cost(step) / demand, 0)
-                steps_left = steps_left.maximum(planned)
-                # Fewer particles that finish are worth more than the usual few that do not.
-                lasting = (1 + _MAY_LAST) * self.profile.need[step:].sum(0) / need.clamp(min=1e-300)
-                most = (left / lasting.clamp(min=1)).clamp(min=FEWEST_IN_A_PILOT)
+                lasting = lasting.maximum(planned)
+            steps_left = steps_left.maximum(lasting)
+            # Fewer particles that finish are worth more than the usual few that do not.
+            at_worst = (1 + _MAY_LAST) * lasting + _MAY_LAST * step * need
+            most = (left / at_worst.clamp(min=1)).clamp(min=FEWEST_IN_A_PILOT)
             wanted = (
                 size * need * (_THRIFT + _SPARE * need.sqrt() if self.interacting else _SURPLUS)
             )
