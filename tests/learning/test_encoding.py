@@ -52,7 +52,9 @@ def test_a_mark_that_was_pooled_in_training_is_pooled_again():
 def test_a_model_without_endings_is_scored_on_every_watched_silence():
     log = pptpp.read_log([[(0, "a"), (1, "a"), (2, "a")]] * 30, unit="h", until=50)
     assert log.finished.all()
-    assert record(Rates(unit="h"), log).silence.tolist() == [48] * 30
+    model = Rates(unit="h")
+    model.conventions = Conventions(opens_with_event=True)
+    assert record(model, log).silence.tolist() == [48] * 30
 
 
 def test_a_log_of_another_kind_is_refused():
