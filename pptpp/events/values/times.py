@@ -224,9 +224,10 @@ def _numbers(
         dates = pd.to_datetime(since, unit="ms", origin="1899-12-30", errors="coerce")
         return Times(dates.to_numpy("M8[us]"), "a spreadsheet's days since 1900")
     if time_format == "epoch" or (epochs and time_format is None):
-        real = np.isfinite(numbers)
-        real[placeholders := placeholder_numbers(numbers)] = False
-        if dates := _numbered_dates(column, np.where(real, numbers, np.nan), bool(time_format)):
+        absent = np.isinf(numbers)
+        absent[placeholders := placeholder_numbers(numbers)] = True
+        real = np.where(absent, np.nan, numbers) if absent.any() else numbers
+        if dates := _numbered_dates(column, real, bool(time_format)):
             dates.values[placeholders] = np.datetime64("1970-01-01")
             return dates
     whole = _integers(column) if np.fmax.reduce(numbers, initial=0) > 2**53 else None
@@ -246,10 +247,12 @@ def _numbered_dates(column: pa.ChunkedArray, numbers: np.ndarray, insist: bool) 
                 return replace(dates, values=dates.values.copy())
     for epoch, ticks in EPOCHS.items():
         if (-_YEAR_2100 if insist else _YEAR_1980) / ticks < low <= high < _YEAR_2100 / ticks:
-            micro, rest = np.rint(np.where(known, numbers, 0.0) * ticks).astype(np.int64), None
+            scaled = np.multiply(numbers, ticks, out=np.zeros(len(numbers)), where=known)
+            micro, rest = np.rint(scaled, out=scaled).astype(np.int64), None
             if epoch == "ns" and (whole := _integers(column)) is not None:
                 micro, rest = whole // 1000, _if_any(whole % 1000)
-            values = np.where(known, micro.view("M8[us]"), np.datetime64("NaT", "us"))
+            values = micro.view("M8[us]")
+            values[~known] = np.datetime64("NaT")
             offset = np.zeros(len(values), np.int16)
             return Times(values, f"{epoch} since 1970", offset, epoch, remainder=rest)
     if insist and known.any():

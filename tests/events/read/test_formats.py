@@ -189,7 +189,7 @@ def test_a_file_is_refused_as_it_swells_whatever_came_before(write, tmp_path, mo
 
 
 def test_parquet_is_refused_before_its_repeated_text_is_decoded(tmp_path):
-    mark = pa.DictionaryArray.from_arrays([0] * 100_000, ["a" * 10**6])
+    mark = pa.DictionaryArray.from_arrays([0] * 100_000, ["a" * 10**7])
     pq.write_table(pa.table({"mark": mark}), tmp_path / "log.parquet", store_schema=False)
     with pytest.raises(Error, match="500 times its size"):
         read_log(tmp_path / "log.parquet")

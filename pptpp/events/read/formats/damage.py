@@ -3,6 +3,7 @@
 import csv
 import re
 
+import numpy as np
 import pyarrow as pa
 
 from pptpp.errors import Error, quoted
@@ -11,12 +12,19 @@ from pptpp.errors import Error, quoted
 _MANY = 20
 
 
+def count(data: bytes, byte: bytes) -> int:
+    """How often a byte occurs, several times faster than `bytes.count` finds it."""
+    codes, step = np.frombuffer(data, np.uint8), 2**17
+    blocks = (codes[at : at + step] for at in range(0, len(codes), step))
+    return sum(int(np.count_nonzero(block == byte[0])) for block in blocks)
+
+
 def check_quotes(data: bytes, separator: str, width: int, rows: int) -> None:
     """Refuse a value in quotes whose further lines are rows of the table.
 
     `rows` were read from `data`, with the header, and each has `width` values.
     """
-    if data.count(b"\n" if b"\n" in data else b"\r") + (data[-1:] not in b"\r\n") == rows:
+    if (count(data, b"\n") or count(data, b"\r")) + (data[-1:] not in b"\r\n") == rows:
         return
     sign = separator.encode()
     # Only a quote at the start of a value opens one. The first pattern skips those on one line.

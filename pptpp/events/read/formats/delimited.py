@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from pptpp.errors import Error, quoted
-from pptpp.events.read.formats.damage import check_last_row, check_quotes
+from pptpp.events.read.formats.damage import check_last_row, check_quotes, count
 from pptpp.events.read.formats.files import File
 from pptpp.events.read.formats.header import (
     SEARCHED_ROWS,
@@ -184,7 +184,7 @@ def _even(data: bytes, layout: Layout, types: dict[str, pa.DataType]) -> pa.Tabl
     start = layout.start(data)
     quotes = data.find(b'"', start) >= 0
     # Arrow would keep the quotes of a value after a blank, and accepts a quote that never closes.
-    if quotes and (data.count(b'"') % 2 or f'{layout.separator} "'.encode() in data[: 2**20]):
+    if quotes and (count(data, b'"') % 2 or f'{layout.separator} "'.encode() in data[: 2**20]):
         return None
     # It would also take a repeated header for a row, unless that is no date.
     header = data[:start].splitlines(keepends=True)[-1:]

@@ -134,7 +134,15 @@ def _repeated_text(groups: list[Any], schema: pa.Schema) -> list[str]:
     """The columns of text that some row group stores as indices into a dictionary."""
     texts = {field.name for field in schema if field.type in (pa.string(), pa.large_string())}
     chunks = (g.metadata.column(at) for g in groups for at in range(g.metadata.num_columns))
-    return sorted(texts.intersection(c.path_in_schema for c in chunks if c.has_dictionary_page))
+    return sorted({c.path_in_schema for c in chunks if c.path_in_schema in texts and _indexed(c)})
+
+
+def _indexed(chunk: Any) -> bool:
+    """A writer gives up its dictionary for short values that seldom repeat, such as times."""
+    known = chunk.is_stats_set and chunk.statistics.has_min_max
+    short = known and len(str(chunk.statistics.min)) + len(str(chunk.statistics.max)) < 100
+    written_out = short and chunk.total_uncompressed_size > 4 * chunk.num_values
+    return chunk.has_dictionary_page and not written_out
 
 
 def _decoded_size(column: pa.Array) -> int:
