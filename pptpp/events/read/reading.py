@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from pptpp.errors import Error, quoted
 from pptpp.events.log import Log
@@ -121,6 +122,8 @@ def read_log(
         lifecycle=lifecycle,
         lenient=drop_bad_rows,
     )
+    # Arrow would keep the memory of the columns as text, which is as much as the log will need.
+    pa.default_memory_pool().release_unused()
     with located(name):
         rows = without_copies(rows, table, duplicates)
         grouped = into_cases(rows, table.cases, unit, start)

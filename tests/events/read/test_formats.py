@@ -65,6 +65,28 @@ def test_marks_keep_their_text(write, mark):
     assert mark in log.marks
 
 
+@pytest.mark.parametrize(
+    ("end", "result"),
+    [
+        ("2,1,b\n", "b"),
+        ('2,1,"b"\n', "b"),
+        ("2,1,'=b\n", "=b"),
+        ("case,time,mark\n2,1,b,\n", "b"),
+        ("case,time,mark\n2,1,b\n", "b"),
+        ("2,,b\n", "line 150004: there is no time"),
+        ("2,1,op", "cut short"),
+    ],
+)
+def test_the_end_of_a_large_file_is_read_with_the_same_care(write, end, result):
+    path = write('Title\n\n"case","time","mark"\n' + "1,1,open\n" * 150_000 + end)
+    if " " in result:
+        with pytest.raises(Error, match=result):
+            read_log(path)
+    else:
+        log = read_log(path)
+        assert (log.marks, list(log.lengths)) == ((result, "open"), [150_000, 1])
+
+
 def test_an_accent_late_in_a_windows_file_is_read(write):
     content = "case,time,mark\n" + "1,1,open\n" * 200_000 + "1,2,fermé\n"
     assert read_log(write(content.encode("cp1252"))).marks == ("fermé", "open")

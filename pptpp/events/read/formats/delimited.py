@@ -8,8 +8,9 @@ import csv
 import io
 import re
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,7 +18,7 @@ import pyarrow.csv
 
 from pptpp.errors import Error, quoted
 from pptpp.events.read.formats.damage import check_last_row, check_quotes, count
-from pptpp.events.read.formats.files import File
+from pptpp.events.read.formats.files import File, unpacking
 from pptpp.events.read.formats.header import (
     SEARCHED_ROWS,
     filled,
@@ -27,6 +28,7 @@ from pptpp.events.read.formats.header import (
 )
 from pptpp.events.values.table import HEAD_ROWS, Table, as_text, distinct
 
+_TOP = 2**20
 _SEPARATORS = ",;\t|"
 # Columns are parted by any run of blanks but that between a date and its time of day; or, where
 # values have blanks in them, by two or more.
@@ -82,8 +84,43 @@ class Layout:
 
 def read(file: File) -> Table:
     """The rows under the header, all as text."""
+    return _streamed(file) or _held(file)
+
+
+def _held(file: File) -> Table:
     data, encoding = file.utf8()
     return table_of(file, data, encoding, find_layout(data))
+
+
+def _streamed(file: File) -> Table | None:
+    """A large file that Arrow can read from the disk as it stands, which spares holding its text.
+
+    It is in ASCII, ends with a line end, and has no quote or apostrophe under its header.
+    """
+    if file.compressed or file.encoding or file.path.stat().st_size <= _TOP:
+        return None
+    with closing(file.blocks(_TOP)) as blocks:
+        first = next(blocks)
+        if not first.isascii() or b"\0" in first[:16]:
+            return None
+        layout = find_layout(top := first[: first.rfind(b"\n") + 1] or first)
+        start = layout.start(top)
+        for block in chain([first[start:]], blocks):
+            if layout.padding or not block.isascii() or b'"' in block or b"'" in block:
+                return None
+    head = _uneven(top, layout, layout.names, HEAD_ROWS)
+    if len(head) < HEAD_ROWS or not block.endswith(b"\n"):
+        return None
+
+    def load_as(types: dict[str, pa.DataType]) -> pa.Table | None:
+        with unpacking(), pa.OSFile(str(file.path)) as stream:
+            stream.seek(start)
+            return _parsed(stream, layout, types, quotes=False)
+
+    def load(names: list[str]) -> pa.Table:
+        return load_as(dict.fromkeys(names, pa.string())) or _held(file).load(names)
+
+    return Table(head, load, lambda row: _held(file).place(row), encoding="ascii", load_as=load_as)
 
 
 def table_of(file: File, data: bytes, encoding: str, layout: Layout) -> Table:
@@ -119,7 +156,7 @@ def table_of(file: File, data: bytes, encoding: str, layout: Layout) -> Table:
 
 def find_layout(data: bytes) -> Layout:
     """The separator under which the header names most roles, and then has most columns."""
-    top = data[: 2**20]
+    top = data[:_TOP]
     options = [option for separator in _SEPARATORS if (option := _scored(top, separator))]
     if not options:
         raise Error("it is not a table: it has an unclosed quote, or a value of great length.")
@@ -184,15 +221,18 @@ def _even(data: bytes, layout: Layout, types: dict[str, pa.DataType]) -> pa.Tabl
     start = layout.start(data)
     quotes = data.find(b'"', start) >= 0
     # Arrow would keep the quotes of a value after a blank, and accepts a quote that never closes.
-    if quotes and (count(data, b'"') % 2 or f'{layout.separator} "'.encode() in data[: 2**20]):
+    if quotes and (count(data, b'"') % 2 or f'{layout.separator} "'.encode() in data[:_TOP]):
         return None
-    # It would also take a repeated header for a row, unless that is no date.
-    header = data[:start].splitlines(keepends=True)[-1:]
-    if pa.timestamp("us") not in types.values() and header and data.find(header[0], start) >= 0:
-        return None
+    return _parsed(pa.BufferReader(pa.py_buffer(data)[start:]), layout, types, quotes)
+
+
+def _parsed(
+    stream: pa.NativeFile, layout: Layout, types: dict[str, pa.DataType], quotes: bool
+) -> pa.Table | None:
+    """The rows as Arrow reads them; None if it cannot, or takes a repeated header for one."""
     try:
-        return pyarrow.csv.read_csv(
-            pa.BufferReader(pa.py_buffer(data)[start:]),
+        rows = pyarrow.csv.read_csv(
+            stream,
             pyarrow.csv.ReadOptions(column_names=layout.names, block_size=2**20),
             pyarrow.csv.ParseOptions(delimiter=layout.separator, newlines_in_values=quotes),
             pyarrow.csv.ConvertOptions(
@@ -205,6 +245,10 @@ def _even(data: bytes, layout: Layout, types: dict[str, pa.DataType]) -> pa.Tabl
         )
     except pa.ArrowInvalid:
         return None
+    if pa.timestamp("us") in types.values():
+        return rows
+    last = max(types, key=layout.names.index)
+    return None if pc.any(pc.equal(rows[last], last)).as_py() else rows
 
 
 def _uneven(data: bytes, layout: Layout, names: list[str], limit: int | None = None) -> pa.Table:

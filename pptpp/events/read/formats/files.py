@@ -6,7 +6,7 @@ import io
 import lzma
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -51,18 +51,18 @@ class File:
     def _packing(self) -> str:
         return self.path.suffix.lower()
 
-    def blocks(self) -> Iterator[bytes]:
+    def blocks(self, size: int = _BLOCK) -> Generator[bytes, None, None]:
         """The content in pieces. A file that is cut short, damaged or swelling is an error."""
         with unpacking(), self.path.open("rb") as stored:
-            check_size(size := self.path.stat().st_size)
+            check_size(self.path.stat().st_size)
             if self.compressed:
                 yield from unpacked(_OPENERS[self._packing](stored), stored, Swelling())
             else:
-                yield from iter(lambda: stored.read(max(size, _BLOCK)), b"")
+                yield from iter(lambda: stored.read(size), b"")
 
     def content(self) -> bytes:
         """The whole content, decompressed."""
-        return joined(self.blocks()) if self.compressed else b"".join(self.blocks())
+        return joined(self.blocks()) if self.compressed else b"".join(self.blocks(-1))
 
     def utf8(self) -> tuple[bytes, str]:
         """The text in UTF-8 without a byte order mark, and the encoding that it was read in."""
