@@ -1,30 +1,44 @@
 """Telling which cases a model was fitted on, without keeping their ids or events.
 
-A fingerprint is a 64-bit hash of a case's id and of all its events so far. A later export of the
-same case begins with the same events, so one of its prefixes has that fingerprint.
+A fingerprint is a 64-bit hash of all of a case's events so far, so a later export of the case has
+it as that of a prefix. Where cases share a clock, the case's first event has one too, by which an
+earlier or a corrected export is known, as have some events of each long stream. Fingerprints that
+tell the cases apart by themselves hold under any ids; the others take in the case's id.
 """
 
 import numpy as np
 import pandas as pd
 
 from pptpp.events import Log, clock
+from pptpp.events.watching.timeline import shares_clock
+from pptpp.protocol import FEW_CASES
 
 _mix = pd.util.hash_array
+# With fewer fingerprints than this, it may be luck that they all differ.
+_FEW = 50
+_OF_A_STREAM = 1000
 
 
 def fingerprints(log: Log) -> np.ndarray:
-    """uint64, one for each case that has events.
-
-    It is 1 higher for a case that is just taken to be finished: its whole future was learnt.
+    """uint64. That of a case which is just taken to be finished is 1 higher: its whole future was
+    learnt.
     """
-    filled = log.lengths > 0
+    events, filled, ids = _events(log), log.lengths > 0, _mix(log.ids.astype(object))
     whole = log.finished & (log.watch.lapses is None and not log.closing)
-    return _prefixes(log, log.ids)[log.offsets[1:][filled] - 1] + whole[filled]
+    last = log.offsets[1:][filled] - 1
+    prints = [_named(_prefixes(log, events)[last], ids[filled], log.lengths[filled] > 1)]
+    prints[0] += whole[filled]
+    if log.time is not None and len(log) < FEW_CASES and len(events) > 2 * _FEW * len(log):
+        some = np.arange(0, len(events), 1 + len(events) // _OF_A_STREAM)
+        prints.append(_named(events[some], ids[log.case[some]], True))
+    elif len(events) and shares_clock(log):
+        prints.append(_named(events[log.offsets[:-1][filled]], ids[filled], True))
+    return np.concatenate(prints)
 
 
 def watched_until(log: Log) -> float | None:
-    """The end of the log's watch (see `clock.as_number`); None if it stops at each last event."""
-    if log.time is None or isinstance(log.until, str):
+    """The end of the log's watch (see `clock.as_number`); None if each case has its own."""
+    if log.time is None or (isinstance(log.until, str) and len(log) > 1):
         return None
     return float(clock.as_number(clock.at(log, np.arange(len(log)), log.watch.end)).max())
 
@@ -38,15 +52,25 @@ def seen_until(log: Log, known: np.ndarray, end: float | None) -> np.ndarray:
     seen = np.full(len(log), -np.inf)
     if not len(known):
         return seen
-    case, prefixes = log.case, _prefixes(log, log.ids)
-    running, finished = (pd.Index(prefixes + np.uint64(up)).isin(known) for up in (0, 1))
-    # Short cases that are numbered from 0 in both logs can be alike by chance, which shows when
-    # each is given another's id.
-    swapped = _prefixes(log, np.roll(log.ids, 1))
-    chance = (pd.Index(swapped).isin(known) | pd.Index(swapped + np.uint64(1)).isin(known)).sum()
-    found = np.count_nonzero(running | finished)
-    if found < len(log) and found <= chance + 4 * np.sqrt(chance):
-        return seen
+    case, events = log.case, _events(log)
+    prefixes, ids = _prefixes(log, events), _mix(log.ids.astype(object))
+
+    def found(names: np.ndarray | None) -> np.ndarray:
+        """[2, events]: whether the case was running there, and whether it was finished."""
+        prefix, event = (
+            each if names is None else _mix(each + names[case]) for each in (prefixes, events)
+        )
+        met = [pd.Index(each).isin(known) for each in (prefix, event, prefix + np.uint64(1))]
+        return np.stack([met[0] | met[1], met[2]])
+
+    def cases(hits: np.ndarray) -> int:
+        return len(np.unique(case[hits.any(0)]))
+
+    named, nameless = found(ids), found(None)
+    # Short cases can be alike by chance, as shows when each is given another's id.
+    chance = cases(found(np.roll(ids, 1))) * (len(log) > 1)
+    named &= cases(named) == len(log) or cases(named) > chance + 4 * np.sqrt(chance)
+    running, finished = named | (nameless & (cases(nameless) > len(log) / 20))
     numbers = np.arange(1.0, len(case) + 1) - log.offsets[case]
     time = (numbers if log.time is None else log.time)[running]
     if end is not None and log.time is not None:
@@ -57,14 +81,26 @@ def seen_until(log: Log, known: np.ndarray, end: float | None) -> np.ndarray:
     return seen
 
 
-def _prefixes(log: Log, ids: np.ndarray) -> np.ndarray:
-    """The fingerprint of each event's case up to that event, in any unit and time zone."""
-    case = log.case
-    each = _mix(np.array(log.marks, dtype=object))[log.mark]
-    each += (np.arange(len(case)) - log.offsets[case]).astype(np.uint64)
-    if log.time is not None:
-        moments = clock.at(log, case, log.time)
-        # Plain numbers come back from a case's origin only up to rounding.
-        each ^= _mix(moments.view(np.int64) if log.dated else moments.astype(np.float32))
-    sums = np.append(np.uint64(0), _mix(each).cumsum())
-    return _mix(sums[1:] - sums[log.offsets[case]] + _mix(ids.astype(object))[case])
+def _named(prints: np.ndarray, ids: np.ndarray, eligible: np.ndarray | bool) -> np.ndarray:
+    """`prints` with their `ids` taken in, but for `eligible` ones if nearly all of those differ."""
+    own = prints[np.broadcast_to(eligible, len(prints))]
+    telling = len(own) >= _FEW and len(np.unique(own)) > 0.99 * len(own)
+    return np.where(telling & eligible, prints, _mix(prints + ids))
+
+
+def _events(log: Log) -> np.ndarray:
+    """A hash of each event's mark and clock time, in any unit and time zone."""
+    marks = _mix(np.array(log.marks, dtype=object))[log.mark]
+    if log.time is None:
+        return marks
+    moments = clock.at(log, log.case, log.time)
+    # Plain numbers come back from a case's origin only up to rounding.
+    return marks ^ _mix(moments.view(np.int64) if log.dated else moments.astype(np.float32))
+
+
+def _prefixes(log: Log, events: np.ndarray) -> np.ndarray:
+    """For each event, a hash of its case's `events` up to that one."""
+    first = log.offsets[log.case]
+    numbered = _mix(events + (np.arange(len(events)) - first).astype(np.uint64))
+    sums = np.append(np.uint64(0), numbered.cumsum())
+    return _mix(sums[1:] - sums[first])

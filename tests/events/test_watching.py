@@ -50,6 +50,30 @@ def test_cases_that_are_abandoned_finish_by_their_silence():
     assert read_log(frame[["case", "time", "mark"]], finished=True).finished.all()
 
 
+def two_events(start, end, until=np.inf):
+    rows = {"case": [*range(len(start))] * 2, "time": [*start, *end]}
+    frame = pd.DataFrame(rows | {"mark": ["open"] * len(start) + ["close"] * len(start)})
+    return frame[frame["time"] <= until]
+
+
+@pytest.mark.parametrize("shape", [0.7, 1, 2])
+@pytest.mark.parametrize("seed", range(5))
+def test_slow_cases_are_not_taken_for_finished(shape, seed):
+    rng = np.random.default_rng(seed)
+    start = rng.uniform(0, 30, 1200)
+    log = read_log(two_events(start, start + 100 * rng.weibull(shape, 1200), until=30))
+    assert list(log.finished) == list(log.lengths == 2)
+
+
+@pytest.mark.parametrize("ending", ["by a deadline", "in the last week", "at each month's end"])
+def test_a_whole_log_whose_endings_follow_the_calendar_is_left_alone(ending):
+    rng = np.random.default_rng(0)
+    start = rng.uniform(0, 54, 900)
+    end = {"by a deadline": rng.uniform(start, 90), "in the last week": rng.uniform(80, 87, 900)}
+    watch = read_log(two_events(start, end.get(ending, np.ceil(start / 30) * 30))).watch
+    assert (watch.weight == 1).all() and not watch.begin.any()
+
+
 def test_a_reopened_case_is_open():
     cases = [[(0, "open"), (1, "close"), (2, "open")], [(0, "open"), (3, "close")]]
     assert read_log(cases, closing="close").finished.tolist() == [False, True]
@@ -86,9 +110,10 @@ def test_every_part_of_a_log_keeps_its_now():
     np.testing.assert_array_equal(stopped.elapsed(), stopped.last)
 
 
-def test_a_mistyped_year_is_refused_with_its_row():
+@pytest.mark.parametrize("days", [[365], [365, 3650], [10]])
+def test_a_mistyped_date_is_refused_with_its_row(days):
     frame = export("still open", **FEW)
-    frame.loc[1500, "time"] += pd.DateOffset(years=1)
-    with pytest.raises(Error, match=r"row 1500: case .* 2026-.*long after the rest"):
+    frame.loc[[1500, 1600][: len(days)], "time"] = frame["time"].max() + pd.to_timedelta(days, "D")
+    with pytest.raises(Error, match=r"row 1500: case .*long after the rest"):
         read_log(frame)
-    assert read_log(frame, until="2026-06-01").until == np.datetime64("2026-06-01")
+    assert read_log(frame, until="2040-01-01").until == np.datetime64("2040-01-01")

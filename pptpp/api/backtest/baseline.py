@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -25,6 +26,8 @@ from pptpp.protocol import FEW_CASES, Model
 # Like cuts cost no model calls, so more of them are learnt from than are scored.
 _MORE_TO_LEARN = 10
 _AGES = 50
+# Like cuts will not do if more than this share of the scored ones have an unusually long silence.
+_UNLIKE = 0.2
 # A Hawkes process has few weights, which this many events and epochs settle.
 _EVENTS, _EPOCHS = 20_000, 100
 
@@ -53,11 +56,12 @@ def baseline_forecasts(
             return cross_fitted(question, scored), []
         note = "One case gives no baseline or error. Give train=, or use log.windows(…)."
         return pd.DataFrame(), [note]
-    try:
+    with suppress(Error):
         known = _training_cuts(training, question, most, scored["entry"].max())
-        return from_like_cuts(question, known, scored), []
-    except Error:
-        note = "The past has too few cuts with a known outcome to learn this question from"
+        # A short past shows the outcome only for young cases, which are unlike those scored.
+        if (scored["silence"] > 1.5 * known["silence"].quantile(0.95)).mean() <= _UNLIKE:
+            return from_like_cuts(question, known, scored), []
+    note = "The past has too few cuts like these with a known outcome"
     try:
         hawkes = replace(question, model=_hawkes(question, training))
         said = forecast_all(hawkes, shards, table, options)

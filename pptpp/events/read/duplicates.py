@@ -16,7 +16,7 @@ from pptpp.events.read.rows import Rows
 from pptpp.events.values.table import Table, encode
 
 _SAMPLE = 200_000
-_FEWEST = 3
+_FEWEST, _MANY = 3, 50
 _ROW_NUMBERS = ("column1", "index", "unnamed0", "indexlevel0")
 
 
@@ -37,7 +37,9 @@ def without_copies(rows: Rows, table: Table, duplicates: str | None) -> Rows:
     if appended := _appended(events):
         originals = _originals(_events(rows))
         copies = originals < np.arange(len(originals))
-        if _same_rows(table, rows.in_source(originals[copies]), rows.in_source(copies)):
+        # Where equal events are common, a few late rows repeat earlier ones by chance.
+        plain = copies.sum() >= _MANY or events[~copies[sampled]].duplicated().mean() < 0.01
+        if plain and _same_rows(table, rows.in_source(originals[copies]), rows.in_source(copies)):
             return _without(rows, copies, "repeated from an earlier export in the same file")
     if appended or _doubled(events):
         place = table.place(int(rows.in_source(sampled[equal][:1])[0]))
@@ -117,10 +119,16 @@ def _doubled(events: pd.DataFrame) -> bool:
     counts = events.groupby(["case", "time", "mark"]).size()
     case, time = (counts.index.get_level_values(name).to_numpy() for name in ("case", "time"))
     count = counts.to_numpy()
-    in_time = count[np.argsort(time, kind="stable")]
-    breaks = np.flatnonzero(np.gcd(in_time[1:], in_time[:-1]) == 1)
-    longest = np.diff(breaks, prepend=-1, append=len(count) - 1).max()
+    order = np.argsort(time, kind="stable")
+    breaks = np.flatnonzero(np.gcd(count[order][1:], count[order][:-1]) == 1)
+    lengths = np.diff(breaks, prepend=-1, append=len(count) - 1)
+    longest, stop = int(lengths.max()), lengths.cumsum()[lengths.argmax()]
     if longest > np.log2(len(count)) + 10 or _FEWEST <= longest == len(count):
+        return True
+    # Where equal events are rare, a much shorter stretch of them, over several cases, will do.
+    run = order[stop - longest : stop]
+    spread = min(len(set(case[run])), len(set(time[run])))
+    if spread > _FEWEST and len(count) * (count > 1).mean() ** longest < 1e-6:
         return True
     followed = (case[1:] == case[:-1]) & (time[1:] != time[:-1]) & (count[:-1] > 1)
     shared = np.gcd(count[1:], count[:-1])[followed] > 1

@@ -21,6 +21,8 @@ _RUNNING = 0.05
 _ACCIDENT = 0.01
 # The hazard of the longest waits is taken from this many; a mark with fewer waits is rare.
 _TAIL = 10
+# Of a hazard that has died away, over this share falls in the first quarter of the longest wait.
+_EARLY = 0.6
 # Lapses are learnt from about this many events, and for this many marks one by one.
 _EVENTS, _MARKS = 300_000, 200
 
@@ -73,7 +75,7 @@ def _lapse(wait: np.ndarray, resumed: np.ndarray, every_gap: np.ndarray, log: Lo
         due = every_gap.searchsorted(silences).sum() / max(len(every_gap), 1)
         ends = len(silences) and (due >= 5 or not (log.closing or log.watch.grace == 0))
     else:
-        ends = _never_resume(wait, gaps[gaps > 0], wary=bool(log.closing))
+        ends = _never_resume(wait, gaps[gaps > 0], log)
     if not ends:
         return math.inf
     waiting = len(wait) - np.sort(wait).searchsorted(gaps)
@@ -81,18 +83,22 @@ def _lapse(wait: np.ndarray, resumed: np.ndarray, every_gap: np.ndarray, log: Lo
     return float(gaps[to_come >= _RUNNING].max(initial=0.0))
 
 
-def _never_resume(wait: np.ndarray, gaps: np.ndarray, wary: bool) -> bool:
+def _never_resume(wait: np.ndarray, gaps: np.ndarray, log: Log) -> bool:
     """Whether the waits show that some cases never go on, and are not merely slow.
 
     Time is counted in logs, in which even a power law has a steady hazard. The k longest gaps came
     in an exposure A, and then none came in the exposure B of the still longer silences. At one
-    hazard that has the chance (A / (A + B))^k. A hazard k / A below 1/2 is as good as an ending:
-    a watch of twice the length would see under 30% of the waiting cases go on. If `wary`, some
-    silence must also be twice as long as any gap.
+    hazard that has the chance (A / (A + B))^k. It is also as good as an ending if the hazard k / A
+    is below 1/2 and has died away: most of it fell in the first quarter of the longest wait, where
+    slow cases at a steady rate have a quarter. A rare mark has too few gaps to show that. Where the
+    log has closing marks, some silence must also be twice as long as any gap.
     """
     count, longest = min(len(gaps), _TAIL), gaps[-1]
     start = gaps[-count - 1] if len(gaps) > count else gaps[0] / 2
     tail = np.log(wait.clip(start, longest) / start).sum()
     beyond = np.log(wait.clip(longest) / longest).sum()
     stopped = beyond > 0 and (tail / (tail + beyond)) ** count < _ACCIDENT
-    return bool((stopped or count < tail / 2) and (wait.max() > 2 * longest or not wary))
+    hazard = 1 / (len(wait) - np.sort(wait).searchsorted(gaps))
+    early = hazard[gaps <= wait.max() / 4].sum() > _EARLY * hazard.sum()
+    faded = count < tail / 2 and (early or (count < _TAIL and len(wait) < len(log) / 10))
+    return bool((stopped or faded) and (wait.max() > 2 * longest or not log.closing))

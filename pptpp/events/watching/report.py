@@ -15,7 +15,7 @@ def described(log: Log) -> dict[str, str]:
         since = clock.written(log, clock.at(log, earlier[:1], begin[earlier[:1]])[0])
         lines["since"] = (
             f"watched from {since}; the earlier events of {len(earlier):,} cases are history, "
-            "and not learnt from"
+            "and not learnt from (if the log is whole, give its first day as since=)"
         )
     if headless := np.isinf(begin).sum():
         lines["beginnings"] = (
@@ -24,7 +24,7 @@ def described(log: Log) -> dict[str, str]:
     if (weight > 1).any():
         lines["selection"] = (
             f"only finished cases were exported; long ones count for more, to make up for about "
-            f"{(weight - 1).sum():,.0f} that were still open"
+            f"{(weight - 1).sum():,.0f} that were open (if none was, give a much later until=)"
         )
     return lines
 

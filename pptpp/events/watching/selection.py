@@ -54,7 +54,9 @@ def _first_ending(log: Log) -> Any:
         later = np.sort(duration[~early & log.finished])
         due = later.searchsorted(age[early]).sum() / (~early).sum()
         if due >= _NO_ACCIDENT * (1 + strays) and age.max() > np.median(later):
-            return first
+            # Cases that end in batches leave such stretches later on too.
+            lulls = np.diff(np.sort(clock.since(ends, first, log.unit)))[strays:]
+            return first if age.max() > 2 * lulls.max() else None
     return None
 
 
@@ -79,6 +81,9 @@ def _headless(log: Log) -> np.ndarray:
     if early < 1.5 * late or early - late < _MATERIAL * len(log):
         return none
     since_first = clock.since(log.origin, log.origin.min(keepdims=True), log.unit)
+    # If no case opens in the usual way at first, it is the process that has changed.
+    if (since_first[~unusual] < since_first.max() / 10).sum() < (~unusual).sum() / 100:
+        return none
     near = since_first <= np.quantile(log.scored_gaps, 0.999)
     if (~near).sum() < third:
         return unusual
@@ -100,7 +105,7 @@ def _weights(log: Log) -> np.ndarray:
     tight = np.sort(room[room < duration[-1]])
     due = len(tight) - duration.searchsorted(tight, "right").sum() / len(duration)
     still_open = np.count_nonzero(~done & (room < duration[-1]))
-    if due < max(_NO_ACCIDENT, _MATERIAL * len(log), 4 * still_open):
+    if due < max(_NO_ACCIDENT / 2, _MATERIAL * len(log), 4 * still_open) or _has_deadline(log):
         return weight
     rooms = np.sort(room[done & (room < duration[-1])])
     at_risk = duration.searchsorted(rooms, "right") - rooms.searchsorted(rooms)
@@ -108,3 +113,16 @@ def _weights(log: Log) -> np.ndarray:
     hazard = np.append(0.0, np.cumsum(1 / np.maximum(at_risk, _NO_ACCIDENT)))
     weight[done] = np.exp(hazard[rooms.searchsorted(log.last[done])]).clip(max=_HEAVIEST)
     return weight
+
+
+def _has_deadline(log: Log) -> bool:
+    """Whether late cases are short because all must end by one date.
+
+    Behind a filter, starts would thin out and yet go on to near the end, and endings would not
+    surge at the last.
+    """
+    room, usual = log.watch.end, np.median(log.last[log.finished])
+    before = min(3 * usual, room.max()) - usual
+    latest, earlier = (room < usual).sum(), ((room >= usual) & (room < 3 * usual)).sum()
+    surge = ((room - log.last)[log.finished] < room.max() / 10).mean() > 0.4
+    return bool(surge or room.min() > usual / 1.5 or latest * before > 0.7 * earlier * usual)

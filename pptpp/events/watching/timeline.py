@@ -1,6 +1,7 @@
 """The events of all cases on one clock: where they end, and for how long they ever pause."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -50,9 +51,8 @@ def refuse_strays(log: Log, events: np.ndarray, ago: np.ndarray) -> None:
     if len(ago) < _FEW:
         return
     lulls = -np.diff(ago)
-    at = len(lulls) - _STRAYS + int(lulls[-_STRAYS:].argmax())
-    usual = max(20 * (ago[at - 2 * _STRAYS] - ago[at]), 3 * lulls[_STRAYS:at].max())
-    if lulls[at] <= max(usual, _week(log)):
+    at = next(filter(partial(_breaks, log, ago, lulls), range(len(lulls))[-_STRAYS:]), None)
+    if at is None:
         return
     before, stray = (_written(log, event) for event in events[at : at + 2])
     raise StrayEvent(
@@ -62,6 +62,17 @@ def refuse_strays(log: Log, events: np.ndarray, ago: np.ndarray) -> None:
         "then. Correct the time or, if it is right, say when watching stopped with until= "
         "(--until).",
     )
+
+
+def _breaks(log: Log, ago: np.ndarray, lulls: np.ndarray, at: int) -> bool:
+    """Whether the lull after event number `at`, in order of time, is too long for the log."""
+    if lulls[at] <= max(_week(log), 3 * lulls[_STRAYS:at].max()):
+        return False
+    lately = ago[at - 2 * _STRAYS] - ago[at]
+    # Cases still opened, and by Little's law many were running, so one of them would have gone on.
+    opened = log.watch.end.min() <= ago[at] + lately
+    running = log.last[log.watch.end - log.last >= ago[at]].sum() / (ago[0] - ago[at] or math.inf)
+    return bool(lulls[at] > 20 * lately or (opened and running >= 2 * _STRAYS))
 
 
 def longest_pause(log: Log, ago: np.ndarray) -> float:

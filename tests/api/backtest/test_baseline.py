@@ -39,6 +39,20 @@ def test_a_backtest_on_the_training_log_is_refused(model, tmp_path):
             pptpp.backtest(each, flips(400, 0, kinds=100), HEADS, **QUICK)
 
 
+def test_so_is_one_on_an_earlier_export_or_under_other_ids(model):
+    frame = flips(400, 0, kinds=100)
+    for other in (frame[frame["time"] < 300.2], frame.assign(case=frame["case"] + 7)):
+        with pytest.raises(pptpp.Error, match="has seen what followed every one"):
+            pptpp.backtest(model, other, HEADS, **QUICK)
+
+
+def test_a_part_of_a_training_stream_is_known():
+    rows = [(time, "a") for time in np.random.default_rng(0).exponential(size=600).cumsum()]
+    model = pptpp.fit(pptpp.read_log(rows[:500], unit="h"), "poisson", epochs=1)
+    counts = pptpp.backtest(model, rows[400:], "T(a) <= 1h", **QUICK).counts
+    assert counts["fitted on"] == 99
+
+
 def test_of_a_longer_export_only_what_came_later_is_scored():
     frame = flips(300, 1)
     model = pptpp.fit(read(frame[frame["time"] <= 200.25]), "semi-markov", epochs=1)
@@ -86,7 +100,7 @@ def customers():
     return log, pptpp.fit(log.split_at(20)[0], "poisson", epochs=5)
 
 
-@pytest.mark.parametrize(("days", "fitted"), [(4, False), (20, True)])
+@pytest.mark.parametrize(("days", "fitted"), [(2, False), (15, True), (20, True)])
 def test_the_baseline_knows_recency_and_frequency(customers, days, fitted):
     log, model = customers
     result = pptpp.backtest(model, log, f"T(order) <= {days}d", now=20, cuts=300, **QUICK)
