@@ -20,8 +20,9 @@ from pptpp.learning.predictive import draws_of
 from pptpp.learning.reading import as_log
 from pptpp.learning.scoring import scored_batches
 from pptpp.montecarlo import Streams
-from pptpp.protocol import Model, Sites, draw_priors, gap_of, hold, running
+from pptpp.protocol import Model, Sites, draw_priors, hold, running
 from pptpp.protocol.simulation import walk_new_cases
+from pptpp.protocol.ticks import recorded_gap
 
 # A replica of a case stops at this many times the events of the longest.
 _RUNAWAY = 100
@@ -112,7 +113,10 @@ def _event_by_event(model: Model, sites: Sites, data: Encoded, log: Log) -> tupl
         if sites.timed:
             # The real gap was short enough to be seen, so its replica is too.
             left = until[case] - torch.where(at > first, data.events.time[at - 1], 0.0)
-            drawn = gap_of(fns["gap"]).draw(torch.rand_like(left), None, left)
+            gaps = recorded_gap(fns["gap"], model.conventions.tick)
+            drawn = gaps.draw(
+                torch.rand_like(left), None, left.clamp(min=model.conventions.past_ties)
+            )
             gap[at[steps.waited]] = drawn[steps.waited]
     return likelihood, {"gap": gap, "mark": mark} if sites.timed else {"mark": mark}
 

@@ -11,7 +11,9 @@ from pyro.nn import PyroSample
 
 import pptpp
 from pptpp.protocol import Conventions
+from tests.engines import truth
 from tests.engines.test_forecasts import Renewal, near, poisson
+from tests.known import random_desk
 
 ENGINES = ["naive", "importance", "hybrid", "tree"]
 
@@ -103,3 +105,14 @@ def test_draws_of_a_prior_each_get_whole_paths():
     model.rate = PyroSample(dist.Gamma(400.0, 400.0))
     answer = ask(model, "E[N(a, 30t)]", budget=6000)
     assert near(answer, 30) and answer.undecided < 0.01
+
+
+@pytest.mark.parametrize("engine", ["importance", "tree"])
+def test_what_a_long_silence_leaves_open_is_not_shed(engine):
+    desk, runs = random_desk(), 150
+    log = pptpp.read_log([[(0.5, "d")]] * runs, start=0, unit="h", until=8.5)
+    table = ask(desk, "T(a) <= 2h", history=log, engine=engine, budget=1000)
+    expected = truth.desk_deadline(desk, 0, 2.0, state=3, silence=8.0)
+    assert abs(table["value"].mean() - expected) < 4 * table["value"].sem()
+    covered = (table["interval_low"] <= expected) & (expected <= table["interval_high"])
+    assert covered.mean() >= 0.95 - 4 * (0.95 * 0.05 / runs) ** 0.5

@@ -50,6 +50,14 @@ def stake(open_mass: Tensor, yes: Tensor, no: Tensor) -> Tensor:
     return open_mass / (open_mass + (yes + 1e-30).minimum(no + 1e-13))
 
 
+def _still_open(open_mass: Tensor, first_open: Tensor) -> Tensor:
+    """The open probability as a share of what the first step left open.
+
+    A long silence or a near deadline settles nearly all at once, and the answer lies in the rest.
+    """
+    return (open_mass / first_open.clamp(min=1e-300)).clamp(max=1)
+
+
 def _open_share(masses: Tensor) -> Tensor:
     """The largest share of any query's probability that is open; 0 if there is little of it.
 
@@ -66,6 +74,7 @@ class Progress:
     A case has `spent` model calls, and needs at most `horizon` more steps. For each query it has
     `banked` the four totals of `Outcomes`, and a particle has `lasted` so many steps on average.
     `masses` [cases, queries, 3] is the probability that is open, that said yes, and that said no.
+    `first_open` is what the first step left open.
     """
 
     steps: int
@@ -74,11 +83,13 @@ class Progress:
     banked: Tensor
     lasted: Tensor
     masses: Tensor
+    first_open: Tensor
 
     @staticmethod
     def at_start(spent: Tensor, queries: int) -> "Progress":
         banked = spent.new_zeros(len(spent), queries, 4)
-        return Progress(0, spent, spent + math.inf, banked, banked[..., 0] + 1, banked[..., :3])
+        one = banked[..., 0] + 1
+        return Progress(0, spent, spent + math.inf, banked, one, banked[..., :3], one)
 
     def after(
         self,
@@ -101,7 +112,8 @@ class Progress:
             extra = gain.new_tensor(grows) * _MAY_LAST * steps / lasted
             open_mass = (open_mass * (1 + extra)).clamp(max=1)
         masses = torch.stack([open_mass, yes, no], -1)
-        return Progress(steps, self.spent + calls, horizon, banked, lasted, masses)
+        first_open = self.first_open if self.steps else open_mass
+        return Progress(steps, self.spent + calls, horizon, banked, lasted, masses, first_open)
 
     @property
     def stake(self) -> Tensor:
@@ -154,7 +166,11 @@ class Profile:
         open_mass, yes, no = before.unbind(-1)
         rarer = yes[-1].minimum(no[-1])
         to_come = 1 - torch.where(yes[-1] <= no[-1], yes, no) / rarer.clamp(min=1e-300)
-        need = torch.where(rarer > 0, to_come.maximum(open_mass), stake(open_mass, yes, no))
+        need = torch.where(
+            rarer > 0,
+            to_come.maximum(_still_open(open_mass, open_mass[1])),
+            stake(open_mass, yes, no),
+        )
         need = (need * (open_mass > 0)).amax(-1).clamp(max=1)
         steps = torch.arange(len(need), device=need.device)[:, None]
         length = (rows > 0).sum(0, keepdim=True)
@@ -210,7 +226,7 @@ class Schedule:
             wanted = size * need * (1 if self.interacting else _SURPLUS)
             fewest = (need > 0) * size.clamp(max=FEWEST_IN_A_PILOT)
         else:
-            need = progress.masses[..., 0].amax(-1)
+            need = _still_open(progress.masses[..., 0], progress.first_open).amax(-1)
             lasting = _open_share(progress.masses) * (self.profile.end - step)
             if step < len(self.profile.need):
                 need, demand = need.maximum(self.profile.need[step]), self.profile.demand[step]
