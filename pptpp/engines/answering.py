@@ -73,9 +73,8 @@ class Answerer:
         self.trackers = tuple(Tracker(query.graph, model.device) for query in queries)
         self.owed, effort = owed, replace(effort, budget=max(effort.budget - owed, 1))
         chosen = choose(engine, queries, sites, effort.budget)
-        chosen.allocation.layout(
-            torch.ones(1, dtype=torch.long), sites, False
-        )  # refuses the wrong model
+        # An engine refuses the wrong kind of model here, once, and not for each case.
+        chosen.allocation.layout(torch.ones(1, dtype=torch.long), sites, False)
         tables = None
         if chosen.selection.looks_ahead:
             tables = prepared_tables(model, self.queries, self.trackers, effort.budget)

@@ -29,7 +29,7 @@ class Kept:
 
     def thinned(self, groups: Groups, width: Tensor, offsets: Callable[[], Tensor]) -> "Kept":
         """Without light children, and without bias, in each group of rows with over `width`."""
-        own = Groups(groups.index[self.row], groups.count)
+        own = groups.take(self.row)
         crowded = own.sizes > width
         if not crowded.any():
             return self
@@ -87,7 +87,7 @@ class Children:
         score, runs, particles = self._live(score), self.runs, self.particles
         total = runs.sum(score.sum(1))
         picks = Groups.of_sizes(count.long() * (total > 0))
-        cases = Groups(particles.run_cases.index[picks.index], particles.cases.count)
+        cases = particles.run_cases.take(picks.index)
         uniform = particles.streams.uniforms("multinomial", cases.index, cases.rank)
         share = score / total.clamp(min=1e-300)[runs.index, None]
         row, mark = locate(runs, share, picks.index, uniform)
@@ -131,7 +131,7 @@ class Children:
         level = (runs.sum(total[:, -1]) / self.width).nan_to_num(torch.inf).clamp(min=1e-300)
         row, _ = systematic(runs, total[:, -1:] / level[runs.index, None], offsets("sample"))
         row = row[total[row, -1] > 0]
-        picks, total = Groups(runs.index[row], runs.count), total.index_select(0, row)
+        picks, total = runs.take(row), total.index_select(0, row)
         along = picks.lattice(offsets("mark"), SILVER) * total[:, -1]
         mark = torch.searchsorted(total, along[:, None])[:, 0]
         weight = self.weight[row, mark] / score[row, mark] * level[picks.index]

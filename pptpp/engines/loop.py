@@ -23,6 +23,11 @@ class Trajectory:
     steps: list[Generation]
     end: Position
 
+    @property
+    def rows(self) -> torch.Tensor:
+        """[steps, cases]: the number of particles."""
+        return torch.stack([each.cases.sizes for each in self.steps])
+
 
 def run_round(
     setting: Round,

@@ -123,7 +123,7 @@ class _Rounds:
         self.twist = None
         if self.engine.selection.looks_ahead:
             self.twist = Twist.of(task, self.effort.budget, solver.tables)
-        self.most_rows = max(_SHORT, min(_MOST_ROWS, MOST_CELLS // len(task.model.marks)))
+        self.most_rows = max(2 * FEWEST_RUNS, min(_MOST_ROWS, MOST_CELLS // len(task.model.marks)))
         self.most_rows *= _GPU_FACTOR if self.limit.is_cuda else 1
         self.interacting = self.engine.allocation.interacting
         # The calls that come before the steps: for each particle, and once a round.
@@ -134,10 +134,8 @@ class _Rounds:
             self._prepare_filter()
 
     def _prepare_filter(self) -> None:
-        history, latent = (
-            Filter(self.task.model, self.task.sites, self.task.present),
-            self.task.sites.latent,
-        )
+        task, latent = self.task, self.task.sites.latent
+        history = Filter(task.model, task.sites, task.present)
         cost = history.cost * self.active
         if FEWEST_RUNS * (longest := int(cost.max())) > self.effort.budget:
             raise Error(
@@ -204,9 +202,8 @@ class _Rounds:
         )
 
     def _profile(self, done: Trajectory) -> Profile:
-        rows = torch.stack([each.cases.sizes for each in done.steps])
         return Profile.measured(
-            rows / done.setting.schedule.size.clamp(min=1).double(),
+            done.rows / done.setting.schedule.size.clamp(min=1).double(),
             torch.stack([each.masses for each in done.steps]),
             self.horizon,
             done.end.remaining,
@@ -236,35 +233,20 @@ class _Rounds:
             interacting=self.interacting,
             foreseen=self.twist is not None and self.twist.foresees,
         )
-        steps = (torch.stack([each.cases.sizes for each in done.steps]) > 0).sum(0)
-        columns = (schedule.size, self.limit, start.log_evidence, start.effective, start.islands)
-        by_case = zip(
-            *(
-                c.tolist()
-                for c in (*columns, done.end.unwatched, steps + done.end.remaining + self.filtering)
-            ),
-            strict=True,
-        )
-        wanted = [0.0] * len(self.results)
-        for case, (size, left, log_evidence, effective, islands, unwatched, calls) in enumerate(
-            by_case
-        ):
-            if not size:
-                continue
+        left, sizes, wanted = self.limit.tolist(), schedule.size.tolist(), [0.0] * len(self.results)
+        path_calls = (done.rows > 0).sum(0) + done.end.remaining + self.filtering
+        for case in schedule.size.nonzero()[:, 0].tolist():
             result = self.results[case]
             if not result.rounds:
-                if collapsed(effective, islands):
+                if collapsed(effective := float(start.effective[case]), int(start.islands[case])):
                     more = needed_budget(self.effort.budget / effective)
                     raise filter_collapsed(self.task.model, f"A budget of {more:,} may do. ")
-                # The first round is the largest, or was too small only for the precision.
-                result.log_evidence, result.unwatched, result.path_calls = (
-                    log_evidence,
-                    unwatched,
-                    calls,
-                )
-            result.calls = self.effort.budget - int(left)
+                result.log_evidence = float(start.log_evidence[case])
+                result.unwatched = tuple(done.end.unwatched[case].tolist())
+                result.path_calls = float(path_calls[case])
+            result.calls = self.effort.budget - int(left[case])
             power = _TWISTED_POWER if self.engine.selection.looks_ahead else 1
-            result.rounds.append((size**power, outcomes[case]))
+            result.rounds.append((sizes[case] ** power, outcomes[case]))
             weights, rounds = zip(*result.rounds, strict=True)
             result.outcomes = [
                 known or pool([each[query] for each in rounds], weights)

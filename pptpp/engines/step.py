@@ -16,7 +16,7 @@ from pptpp.engines.restricting import Fork, restrict
 from pptpp.engines.task import Task
 from pptpp.errors import Error
 from pptpp.estimates.outcomes import OPEN
-from pptpp.montecarlo import Groups, Streams
+from pptpp.montecarlo import Streams
 from pptpp.protocol import Event
 from pptpp.protocol.latents import advance, stream_scores
 from pptpp.protocol.transition import NextGap, Transition, Window, transition
@@ -97,9 +97,7 @@ def step(setting: Round, before: Position) -> tuple[Position, Generation]:
     )
     remaining = before.remaining
     if limit is not None and stopped.any():
-        passed = particles.time - task.present.last[cases.index]
-        pace = cases.sum(limit.clamp(min=0)) / cases.sum(passed) * before.progress.steps
-        remaining = torch.where(stopped & pace.isfinite(), pace, remaining)
+        remaining = _pace(task, before, limit).where(stopped & (cases.sizes > 0), remaining)
     return Position(after, progress, twist, unwatched, remaining), record
 
 
@@ -124,9 +122,8 @@ def _emit(
     if first and shares_first_call(setting.task, setting.engine):
         asked, source = cases.edges[cases.index].unique_consecutive(return_inverse=True)
         state, window = model.select(particles.state, asked), particles.window.take(asked)
-        return transition(model, sites, state, len(asked), window, draw).take(
-            source
-        ), cases.sizes > 0
+        shared = transition(model, sites, state, len(asked), window, draw)
+        return shared.take(source), cases.sizes > 0
     window = replace(particles.window, limit=limit if proposal.restricts else None)
     moved = transition(model, sites, particles.state, len(particles), window, draw)
     moved.check_possible(particles.weight)
@@ -134,13 +131,10 @@ def _emit(
         goes, mark = moved.realise(particles.uniforms("mark"))
         marks = torch.zeros_like(moved.marks).scatter_(1, mark[:, None], 1.0)
         moved = replace(moved, end=(~goes).double(), goes=goes.double(), marks=marks)
-    for ratio in ratios:
+    if ratios and isinstance(ratio := ratios[0], Tensor):
         # An opening event has no gap to propose, and neither has a particle that cannot go on.
-        if isinstance(ratio, Tensor):
-            plain = (
-                moved.goes == 0 if window.opening is None else (moved.goes == 0) | window.opening
-            )
-            moved = replace(moved, goes=moved.goes * ratio.masked_fill(plain, 1))
+        plain = (moved.goes == 0) | (False if window.opening is None else window.opening)
+        moved = replace(moved, goes=moved.goes * ratio.masked_fill(plain, 1))
     return moved, cases.sizes
 
 
@@ -196,7 +190,7 @@ def _select(
         )
     left = setting.schedule.limit - progress.spent
     if not selection.unbiased:
-        stopped = stopped | (Groups(cases.index[kept.row], cases.count).sizes > left)
+        stopped = stopped | (cases.take(kept.row).sizes > left)
     elif len(kept.row) > left.min():
         each = torch.arange(cases.count, device=left.device)
         offsets = partial(particles.streams.uniforms, "budget", each, each * 0)
@@ -220,13 +214,19 @@ def _left_out(
     return left * dropped[:, None], cases.sum(left * certain[:, None])
 
 
+def _pace(task: Task, position: Position, limit: Tensor) -> Tensor:
+    """The steps to each case's deadline, at its mean gap so far; 0 if there is no telling."""
+    particles = position.particles
+    passed = particles.cases.sum(particles.time - task.present.last[particles.cases.index])
+    steps = particles.cases.sum(limit.clamp(min=0)) / passed * position.progress.steps
+    return steps.nan_to_num(posinf=0.0)
+
+
 def _update(
     setting: Round, particles: Population, moved: Transition, fork: Fork, kept: Kept, steps: int
 ) -> Population:
     task, row, streams = setting.task, kept.row, setting.streams.at(steps)
-    cases, runs = (
-        Groups(each.index[row], each.count) for each in (particles.cases, particles.runs)
-    )
+    cases, runs = particles.cases.take(row), particles.runs.take(row)
     event = Event(gap=moved.seen[row], mark=kept.mark, time=particles.time[row] + moved.gap[row])
     cursors = tuple(
         tracker.step(cursor.take(row), kept.mark, fork.time[row])
@@ -235,19 +235,17 @@ def _update(
     state = None
     if len(row):
         scores = stream_scores(streams, cases.index, cases.rank)
-        state = advance(
-            task.model, task.sites, task.model.select(particles.state, row), event, scores
-        )
-    whole = particles.whole[row] & (kept.chance == 1)
+        state = task.model.select(particles.state, row)
+        state = advance(task.model, task.sites, state, event, scores)
     return Population(
-        state,
-        kept.weight,
-        event.time,
-        Window(),
-        cursors,
-        whole,
-        cases,
-        runs,
-        particles.run_cases,
-        streams,
+        state=state,
+        weight=kept.weight,
+        time=event.time,
+        window=Window(),
+        cursors=cursors,
+        whole=particles.whole[row] & (kept.chance == 1),
+        cases=cases,
+        runs=runs,
+        run_cases=particles.run_cases,
+        streams=streams,
     )

@@ -37,6 +37,10 @@ class Groups:
         rows = torch.arange(len(self.index), device=self.index.device)
         return rows if self.count == 1 else rows - self.edges[self.index]
 
+    def take(self, rows: Tensor) -> "Groups":
+        """The groups of `rows`, which must keep the groups in order."""
+        return Groups(self.index[rows], self.count)
+
     def sum(self, values: Tensor) -> Tensor:
         """[rows, ...] to [groups, ...]."""
         if self.count == 1:

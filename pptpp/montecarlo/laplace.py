@@ -28,8 +28,7 @@ class Laplace:
 
     def draw(self, problem: Tensor, scores: Tensor, uniform: Tensor) -> tuple[Tensor, Tensor]:
         """z [rows, dims] from standard normal `scores`, and log prior(z) / proposal(z)."""
-        mean = self.mean[problem]
-        factor = self.factor[problem] * (1 + _WIDER / math.sqrt(scores.shape[1]))
+        mean, factor = self.mean[problem], self.factor[problem]
         z = torch.where(uniform[:, None] < _DEFENSIVE, scores, mean + _times(factor, scores))
         whitened = torch.linalg.solve(factor, z - mean)
         log_ratio = (z.square() - whitened.square()).sum(1) / 2 - factor.slogdet()[1]
@@ -49,7 +48,7 @@ def fit_laplace(
 
     `log_likelihood(problem [rows], z [rows, dims])` is asked at a `stencil` one standard deviation
     wide, whose differences give the gradient g and the Hessian H. The next fit has the mean
-    m - H⁻¹g and the covariance -H⁻¹.
+    m - H⁻¹g and the covariance -H⁻¹. The last is widened a little. Without any, it is the prior.
     """
     points, (i, j) = stencil(dims).to(most.device), torch.triu_indices(dims, dims, 1)
     mean, factor = points.new_zeros(len(most), dims), points[1 : dims + 1].repeat(len(most), 1, 1)
@@ -77,7 +76,8 @@ def fit_laplace(
         taken[problem] += 1
         going[problem] = ~(steady & (whitened.norm(dim=1) < _SETTLED_STEP))
         going &= taken < most
-    return Laplace(mean, factor), taken
+    wider = 1 + _WIDER / math.sqrt(dims) * (taken > 0).double()
+    return Laplace(mean, factor * wider[:, None, None]), taken
 
 
 def _times(matrices: Tensor, vectors: Tensor) -> Tensor:

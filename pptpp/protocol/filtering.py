@@ -88,15 +88,14 @@ def particle_filter(
         # Copies of a particle differ only once `update` draws, so until then resampling is a loss.
         if moves:
             offsets = torch.randn_like(log_weight) if draws is None else draws("resample", 0)
-            groups = Groups(islands.index[slots], islands.count)
-            parent, log_weight = _resampled(groups, log_weight, torch.special.ndtr(offsets))
+            parent, log_weight = _resampled(islands.take(slots), log_weight, offsets)
             rows = rows[parent]
         with Latents(model, "update", len(rows), sites, draws) as latents:
             state = model.update(model.select(state, rows), histories.event(case[slots], position))
         log_weight, moves = log_weight + latents.log_weight, moves or bool(latents.drawn)
 
 
-def _resampled(islands: Groups, log_weight: Tensor, uniform: Tensor) -> tuple[Tensor, Tensor]:
+def _resampled(islands: Groups, log_weight: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
     """Each particle's parent and log weight, once each uneven island is resampled."""
     index, plain = islands.index, log_weight.detach()
     mean = (islands.logsumexp(plain) - islands.sizes.log())[index]
@@ -106,7 +105,8 @@ def _resampled(islands: Groups, log_weight: Tensor, uniform: Tensor) -> tuple[Te
     if not uneven.any():
         return parent, log_weight
     # An offset clear of 0 and 1 keeps rounding from changing the number of particles.
-    offset = uniform[islands.edges[:-1].clamp(max=len(index) - 1)].clamp(1e-6, 1 - 1e-6)
+    first = islands.edges[:-1].clamp(max=len(index) - 1)
+    offset = torch.special.ndtr(scores[first]).clamp(1e-6, 1 - 1e-6)
     parent = torch.where(uneven, systematic(islands, copies[:, None], offset)[0], parent)
     return parent, log_weight[parent] + torch.where(uneven, mean - plain[parent], 0.0)
 

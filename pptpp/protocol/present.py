@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 _MOST_ITERATIONS = 12
 # A proposal that has had fewer iterations than this may be worse than the prior.
 _FEWEST_ITERATIONS = 3
+# An iteration costs about dimensions² / 2 particles, so beyond this the prior serves as well.
+_MOST_DIMENSIONS = 32
 
 
 @dataclass(frozen=True)
@@ -121,7 +123,7 @@ class Filter:
         Draws from the prior alone miss a posterior that a long history has made narrow. The fit
         needs an exact likelihood, so it is not for a model that also draws in `update`.
         """
-        if not self._static or self.sites.dynamic:
+        if not 0 < len(self._static) <= _MOST_DIMENSIONS or self.sites.dynamic:
             return self, torch.zeros_like(self.cost)
         points = len(stencil(len(self._static)))
 

@@ -45,7 +45,8 @@ def test_laplace_finds_a_far_and_correlated_posterior_and_its_weights_are_exact(
     fit, taken = fit_laplace(lambda _, z: data.log_prob(z), 2, torch.tensor([12, 0]))
     covariance = (data.precision_matrix + torch.eye(2)).inverse()
     assert torch.allclose(fit.mean[0], covariance @ data.precision_matrix @ data.mean)
-    assert torch.allclose(fit.factor[0] @ fit.factor[0].T, covariance)
+    assert torch.allclose(fit.factor[0] @ fit.factor[0].T, (1 + 0.25 / 2**0.5) ** 2 * covariance)
+    assert torch.equal(fit.factor[1], torch.eye(2).double())
     assert 0 == taken[1] < taken[0] < 8
     z, log_ratio = fit.draw(
         torch.zeros(ROWS).long(), torch.randn(ROWS, 2).double(), torch.rand(ROWS)
