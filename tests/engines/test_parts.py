@@ -34,7 +34,7 @@ def test_an_opening_event_is_not_weighed_by_a_proposal():
     model = poisson(1.0, (0.6, 0.4))
     model.conventions = Conventions(opens_with_event=True)
     answer = pptpp.ask(model, "T(b) <= 0t", **OPTIONS)
-    assert answer.value == pytest.approx(0.4) and answer.stderr < 1e-6
+    assert near(answer, 0.4)
     assert near(pptpp.ask(model, "T(b) <= 3t", **OPTIONS), 1 - 0.6 * math.exp(-1.2))
 
 
