@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 from inspect import getattr_static
 from typing import TYPE_CHECKING, Any
 
@@ -29,16 +30,17 @@ def priors(model: nn.Module) -> dict[str, tuple[PyroModule, str]]:
     found = {}
     for path, module in model.named_modules():
         if isinstance(module, PyroModule):
-            decorated = [
-                name
-                for owner in type(module).__mro__
-                for name, value in vars(owner).items()
-                if isinstance(value, PyroSample)
-            ]
-            for name in [*module._pyro_samples, *decorated]:
+            for name in [*module._pyro_samples, *_decorated(type(module))]:
                 if not _is_replaced(module, name):
                     found[f"{path}.{name}" if path else name] = (module, name)
     return found
+
+
+@cache
+def _decorated(kind: type) -> list[str]:
+    """The methods that `@PyroSample` has made priors."""
+    members = (member for owner in kind.__mro__ for member in vars(owner).items())
+    return [name for name, value in members if isinstance(value, PyroSample)]
 
 
 def _is_replaced(module: PyroModule, name: str) -> bool:

@@ -64,3 +64,5 @@ def test_certain_bounds_rest_on_no_sampled_path(engine):
     expected = sum(truth.chain_hitting(chain, 0, number) for number in range(1, 7))
     assert (table["lower"] < table["value"]).all()
     assert (table["lower"] <= expected).all() and (expected <= table["upper"]).all()
+    if engine == "importance":
+        assert table["lower"].tolist() == pytest.approx([truth.chain_hitting(chain, 0, 1)] * 50)
