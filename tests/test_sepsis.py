@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+from scipy import stats
 
 import pptpp
 from pptpp.cli import main
@@ -14,9 +15,13 @@ def test_from_the_log_to_answers_that_match_it(data, tmp_path, capsys):
     source, saved = str(data / "logs" / "sepsis.csv"), str(tmp_path / "sepsis.pptpp")
     assert main(["fit", source, "-o", saved]) == 0
     log, model = pptpp.read_log(source), pptpp.load(saved)
-    for query in (f'τ("Admission IC") < τ({{{RELEASES}}})', 'τ("Return ER") < never'):
-        counted = pptpp.observe(log, query).mean()
-        assert abs(pptpp.ask(model, query, seed=0).value - counted) < 0.03
+    first = f'τ("Admission IC") < τ({{{RELEASES}}})'
+    assert abs(pptpp.ask(model, first, seed=0).value - pptpp.observe(log, first).mean()) < 0.03
+    # Recent patients may yet return, which Kaplan-Meier allows for and a plain count does not.
+    back = pptpp.observe(log, 'T("Return ER")').fillna(np.inf).to_numpy()
+    waits = stats.CensoredData(back[back < np.inf], right=log.elapsed()[back == np.inf])
+    ever = stats.ecdf(waits).cdf.evaluate(np.inf)
+    assert abs(pptpp.ask(model, 'τ("Return ER") < never', seed=0).value - ever) < 0.03
 
     def ties(log):
         return (np.sum(log.gaps == 0) - len(log)) / (len(log.mark) - len(log))

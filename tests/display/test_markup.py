@@ -49,7 +49,7 @@ def test_a_model_says_what_it_is():
     }
     fitted = facts(pptpp.fit(LOG, "poisson", epochs=1))
     assert (fitted["time"], fitted["endings"]) == ("in d", "none")
-    assert (fitted["fitted"], fitted["prepared"]) == ("on 1 case", "yes")
+    assert fitted["fitted"].startswith("on 1 case; it ran out") and fitted["prepared"] == "yes"
 
 
 def test_a_model_that_is_half_written_still_prints():

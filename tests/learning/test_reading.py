@@ -12,7 +12,7 @@ from pptpp.cli import main
 from pptpp.learning.reading import as_log
 from tests.exports import FIRST, export
 
-QUERY, QUICK = "T(close) <= 7d", {"budget": 60, "seed": 0}
+QUERY, QUICK = "T(close) <= 7d", {"budget": 200, "seed": 0}
 TINY = {"options": {"width": 4, "hidden": 4, "components": 2}, "epochs": 1}
 FRAME = export("still open", a_day=2)
 FRAME = FRAME.assign(priority=np.where(FRAME["case"] % 2, "high", "low"))
@@ -42,7 +42,7 @@ def test_a_file_gives_the_same_answers_with_nothing_but_its_name(desk, capsys):
     truth = values(model, log)
     pd.testing.assert_series_equal(values(model, folder / "desk.csv"), truth)
     pd.testing.assert_series_equal(values(model, log.to_frame()), truth)
-    flags = ["--log", str(folder / "desk.csv"), "--open", "--json", "--budget", "60", "--seed", "0"]
+    flags = ["--log", str(folder / "desk.csv"), "--open", "--json", "--budget=200", "--seed", "0"]
     main(["ask", str(folder / "model"), QUERY, *flags])
     listed = {row["case"]: row["value"] for row in json.loads(capsys.readouterr().out)}
     assert listed == pytest.approx(truth[~log.finished].to_dict(), rel=1e-4)

@@ -104,7 +104,7 @@ def test_the_fit_is_the_same_in_any_unit(fitted):
     log, scaled = tied_cases(), tied_cases(1e4)
     plain = pptpp.evaluate(model, log)
     other = pptpp.evaluate(learning.fit(scaled, name, epochs=20), scaled)
-    shift = (log.gaps > 0).sum() / len(log) * math.log(1e4)
+    shift = len(log.scored_gaps) / len(log) * math.log(1e4)
     assert other.nll - shift == pytest.approx(plain.nll, abs=0.01)
 
 
