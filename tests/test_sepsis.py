@@ -20,7 +20,7 @@ def test_from_the_log_to_answers_that_match_it(data, tmp_path, capsys):
     # Recent patients may yet return, which Kaplan-Meier allows for and a plain count does not.
     back = pptpp.observe(log, 'T("Return ER")').fillna(np.inf).to_numpy()
     waits = stats.CensoredData(back[back < np.inf], right=log.elapsed()[back == np.inf])
-    ever = stats.ecdf(waits).cdf.evaluate(np.inf)
+    ever = stats.ecdf(waits).cdf.evaluate(log.elapsed().max())
     assert abs(pptpp.ask(model, 'τ("Return ER") < never', seed=0).value - ever) < 0.03
 
     def ties(log):
