@@ -10,7 +10,8 @@ from pptpp.engines.task import Task
 from pptpp.estimates.estimators import mean
 from pptpp.estimates.outcomes import GIVEN, NEVER, Outcomes, mixture
 from pptpp.protocol import running
-from pptpp.protocol.priors import hold, parameter_draw, weigh_draws
+from pptpp.protocol.draws import parameter_draw, weigh_draws
+from pptpp.protocol.priors import hold
 from pptpp.query import Compiled
 
 # A draw gets about this many calls, within these numbers of draws: fewer show the doubt badly, and

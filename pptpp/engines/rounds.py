@@ -19,8 +19,8 @@ from pptpp.errors import Error
 from pptpp.estimates.estimators import shortfall
 from pptpp.estimates.outcomes import Outcomes, pool
 from pptpp.montecarlo import collapsed
+from pptpp.protocol.draws import learns_from_history
 from pptpp.protocol.present import Filter, filter_collapsed
-from pptpp.protocol.priors import learns_from_history
 
 # A horizon up to this many steps is planned without a pilot.
 _SHORT = 12

@@ -1,15 +1,9 @@
 """What a model is, in a few lines."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from pptpp.errors import quoted
 from pptpp.protocol.priors import priors
 from pptpp.protocol.probing import probe
-
-if TYPE_CHECKING:
-    from pptpp.protocol.model import Model
+from pptpp.protocol.stepwise import Stepwise
 
 _SHOWN = 8
 # What each value of `Model.stopped` says of a fit.
@@ -22,7 +16,7 @@ OUTCOMES = {
 }
 
 
-def describe(model: Model) -> str:
+def describe(model: Stepwise) -> str:
     """The class, and a line each for marks, time, endings, parameters and what was done to it."""
     name = type(model).__name__
     if "conventions" not in vars(model):

@@ -9,13 +9,10 @@ modifying the forward pass": a draw adds `x - x.detach()` to a particle's log we
 draw's log probability. That changes no value, and makes the gradient consistent.
 """
 
-from __future__ import annotations
-
 import math
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -28,9 +25,7 @@ from pptpp.protocol.likelihood import Scores, Steps, score, steps_of
 from pptpp.protocol.records import Record
 from pptpp.protocol.sites import Sites
 from pptpp.protocol.states import State
-
-if TYPE_CHECKING:
-    from pptpp.protocol.model import Model
+from pptpp.protocol.stepwise import Stepwise
 
 TRAINING_PARTICLES, SCORING_PARTICLES = 64, 512
 # A log-likelihood that is expected to be too low by more than this for each event earns a warning.
@@ -56,7 +51,7 @@ class Stage:
 
 
 def particle_filter(
-    model: Model,
+    model: Stepwise,
     sites: Sites | None,
     record: Record,
     case: Tensor,
@@ -111,7 +106,7 @@ def _resampled(islands: Groups, log_weight: Tensor, scores: Tensor) -> tuple[Ten
     return parent, log_weight[parent] + torch.where(uneven, mean - plain[parent], 0.0)
 
 
-def filtered(model: Model, record: Record) -> Iterator[tuple[Tensor, Tensor, Steps, Scores]]:
+def filtered(model: Stepwise, record: Record) -> Iterator[tuple[Tensor, Tensor, Steps, Scores]]:
     """As `score_all` gives them, the scored steps of one position after another."""
     count = TRAINING_PARTICLES if model.training else SCORING_PARTICLES
     wanted, cases = steps_of(model, record), len(record.silence)

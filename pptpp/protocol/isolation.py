@@ -4,13 +4,10 @@ Pyro's handler stack and parameter store, and torch's generator, are shared by a
 process. So one thread at a time runs a model, and leaves all three as it found them.
 """
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import pyro
 import torch
@@ -19,9 +16,7 @@ from pyro.poutine.do_messenger import DoMessenger
 from pyro.poutine.runtime import _PYRO_STACK
 
 from pptpp.errors import Error
-
-if TYPE_CHECKING:
-    from pptpp.protocol.model import Model
+from pptpp.protocol.stepwise import Stepwise
 
 _TURN = threading.RLock()
 
@@ -44,7 +39,7 @@ def isolated(seed: int = 0, device: torch.device | None = None) -> Iterator[None
 
 
 @contextmanager
-def running(model: Model, seed: int) -> Iterator[None]:
+def running(model: Stepwise, seed: int) -> Iterator[None]:
     """`isolated`, with `model` in evaluation mode and no gradients; its mode is restored."""
     with (
         isolated(seed, model.device),

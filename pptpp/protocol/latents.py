@@ -1,9 +1,7 @@
 """The handler around `start` and `update`, which draws latent sites and scores observed ones."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from pyro.distributions.util import scale_and_mask
@@ -16,9 +14,7 @@ from pptpp.protocol.isolation import Fixed
 from pptpp.protocol.records import Cases, Event
 from pptpp.protocol.sites import SITES, Sites, is_statement, unsupported
 from pptpp.protocol.states import State
-
-if TYPE_CHECKING:
-    from pptpp.protocol.model import Model
+from pptpp.protocol.stepwise import Stepwise
 
 # A standard normal score for each row, given a site's name and the index of a number in its value.
 NormalScores = Callable[[str, int], Tensor]
@@ -38,7 +34,12 @@ class Latents(Messenger):
     """
 
     def __init__(
-        self, model: Model, method: str, rows: int, sites: Sites | None, scores: NormalScores | None
+        self,
+        model: Stepwise,
+        method: str,
+        rows: int,
+        sites: Sites | None,
+        scores: NormalScores | None,
     ) -> None:
         super().__init__()
         self.where, self.method, self.rows = f"{type(model).__name__}.{method}", method, rows
@@ -112,7 +113,7 @@ class Latents(Messenger):
 
 
 def begin(
-    model: Model, sites: Sites | None, cases: Cases, scores: NormalScores | None = None
+    model: Stepwise, sites: Sites | None, cases: Cases, scores: NormalScores | None = None
 ) -> tuple[State, Tensor]:
     """`model.start`, and each row's log weight from the sites that it observes."""
     with Latents(model, "start", len(cases), sites, scores) as latents:
@@ -121,7 +122,7 @@ def begin(
 
 
 def advance(
-    model: Model, sites: Sites, state: State, event: Event, scores: NormalScores | None = None
+    model: Stepwise, sites: Sites, state: State, event: Event, scores: NormalScores | None = None
 ) -> State:
     """`model.update`."""
     with Latents(model, "update", len(event.mark), sites, scores):
@@ -134,7 +135,7 @@ class NoLatents(Messenger):
     What `start` observes is scored by `begin`, and so is hidden here.
     """
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Stepwise) -> None:
         super().__init__()
         self.name = type(model).__name__
 

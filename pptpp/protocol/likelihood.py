@@ -12,12 +12,10 @@ resolution, a step scores
 On a coarse clock, f and S are those of the recorded gap (see `ticks`), and a tie is like any event.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from pyro.poutine.messenger import Messenger
@@ -30,10 +28,8 @@ from pptpp.protocol.mixture import LogNormalMixture
 from pptpp.protocol.records import Histories, Record
 from pptpp.protocol.sites import SITES
 from pptpp.protocol.states import State
+from pptpp.protocol.stepwise import Stepwise
 from pptpp.protocol.ticks import recorded_gap
-
-if TYPE_CHECKING:
-    from pptpp.protocol.model import Model
 
 
 @dataclass(frozen=True)
@@ -52,7 +48,7 @@ class Steps:
     finished: Tensor
     silence: Tensor
 
-    def take(self, *index: Any) -> Steps:
+    def take(self, *index: Any) -> "Steps":
         """The steps at `index`."""
         return Steps(*(getattr(self, each.name)[index] for each in fields(self)))
 
@@ -82,7 +78,7 @@ class Scores:
         return self.end + self.gap + self.mark + self.start
 
 
-def steps_of(model: Model, record: Record) -> Steps:
+def steps_of(model: Stepwise, record: Record) -> Steps:
     """Every step of `record`, as [cases, longest + 1]: the events, then what followed the last."""
     events, length = record.histories.events, record.histories.length[:, None]
     position = torch.arange(events.mark.shape[1] + 1, device=length.device)
@@ -114,7 +110,7 @@ class _Replay(Messenger):
             msg["done"] = msg["stop"] = True
 
 
-def score(model: Model, state: State, steps: Steps, resolution: float) -> Scores:
+def score(model: Stepwise, state: State, steps: Steps, resolution: float) -> Scores:
     """Score one step for each row of `state`."""
     with _Replay(steps) as replay:
         model.emit(state)
@@ -185,7 +181,7 @@ def _log_tie(fn: Any, steps: Steps, resolution: float) -> Tensor:
 
 
 def score_all(
-    model: Model, record: Record, most: int | None = None
+    model: Stepwise, record: Record, most: int | None = None
 ) -> Iterator[tuple[Tensor, Tensor, Steps, Scores]]:
     """Every scored step of a model without latent sites, each row with its case and position.
 
@@ -204,7 +200,7 @@ def score_all(
 
 
 def _states(
-    model: Model, histories: Histories, first: State, at: tuple[Tensor, Tensor], most: int | None
+    model: Stepwise, histories: Histories, first: State, at: tuple[Tensor, Tensor], most: int | None
 ) -> Iterator[tuple[Tensor, State]]:
     """The states before the steps `at` (case, position), in parts, each with its indices."""
     case, position = at

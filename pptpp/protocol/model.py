@@ -1,114 +1,18 @@
 """The class that every model extends."""
 
-from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
-
-import torch
-from pyro.nn import PyroModule
-from torch import Tensor
-
 from pptpp.display.markup import verbatim
-from pptpp.errors import Error, quoted
-from pptpp.protocol.conventions import Conventions
 from pptpp.protocol.description import describe
-from pptpp.protocol.priors import set_priors
 from pptpp.protocol.program import run
-from pptpp.protocol.records import Attributes, Cases, Event, Histories, Record
-from pptpp.protocol.states import State, map_states
-from pptpp.units import check_unit
+from pptpp.protocol.records import Cases, Record
+from pptpp.protocol.stepwise import Stepwise
 
 
-class Model(PyroModule):
+class Model(Stepwise):
     """A model of marked events in time. Write `start`, `emit` and `update`; the rest is optional.
 
     `marks` names the kinds of event, and `unit` is the unit of the gaps (`"h"`, `"min"`, ...), or
     None for plain numbers.
     """
-
-    # Defaults for the training options of `fit`, such as {"learning_rate": 0.01}.
-    fit_options: ClassVar[Mapping[str, Any]] = {}
-
-    def __init__(self, marks: Sequence[str], unit: str | None = None) -> None:
-        super().__init__()
-        self.marks = tuple(str(mark) for mark in marks)
-        if not self.marks:
-            raise Error("A model needs at least one mark.")
-        mark, count = Counter(self.marks).most_common(1)[0]
-        if count > 1:
-            raise Error(f"The model's marks name {quoted(mark)} {count} times.")
-        self.unit = check_unit(unit)
-        self.conventions = Conventions()
-        # The constructor's further arguments, as JSON values, from which `load` builds the model.
-        self.options: dict[str, Any] = {}
-        # What `prepare` worked out, as named tensors. It is saved with the model.
-        self.prepared: dict[str, Tensor] = {}
-        self._posterior: dict[str, Tensor] = {}
-        # How the posterior's draws were found, as [chains, draws a chain]: ArviZ's group.
-        self.sample_stats: dict[str, Tensor] = {}
-        # (epochs so far, loss per event) at each check of the last `fit`.
-        self.learning_curve: list[tuple[float, float]] = []
-        # Why the last `fit` ended: "converged", "epochs", "time_limit", "diverged" or "sampled".
-        self.stopped: str | None = None
-
-    def start(self, cases: Cases) -> State:
-        """The state before any event, one row a case."""
-        raise Error(f"{type(self).__name__} has no start(self, cases) method.")
-
-    def emit(self, state: State) -> None:
-        """Sample one step: the sites "end" (optional), "gap" (optional) and "mark", in order."""
-        raise Error(f"{type(self).__name__} has no emit(self, state) method.")
-
-    def update(self, state: State, event: Event) -> State:
-        """The state after `event`. It must leave `state` as it was."""
-        raise Error(f"{type(self).__name__} has no update(self, state, event) method.")
-
-    def select(self, state: State, rows: Tensor) -> State:
-        """The rows of `state` at the indices `rows`, which may repeat."""
-        return map_states(lambda tensor: tensor.index_select(0, rows), state)
-
-    def join(self, states: Sequence[State]) -> State:
-        """The rows of all `states`, in order."""
-        return map_states(lambda *tensors: torch.cat(tensors), *states)
-
-    def absorb(self, histories: Histories) -> State:
-        """The state after each whole history. Override it where a faster way exists."""
-        length = histories.length
-        state = self.start(histories.cases)
-        rows = torch.arange(len(length), device=length.device)
-        done: list[tuple[Tensor, State]] = []
-        position = 0
-        for stop in length.unique().tolist():
-            for step in range(position, stop):
-                state = self.update(state, histories.event(rows, step))
-            position = stop
-            over = length[rows] == stop
-            if over.all():
-                done.append((rows, state))
-                break
-            done.append((rows[over], self.select(state, over.nonzero()[:, 0])))
-            rows, state = rows[~over], self.select(state, (~over).nonzero()[:, 0])
-        if len(done) == 1:
-            return state
-        order = torch.cat([rows for rows, _ in done]).argsort()
-        return self.select(self.join([state for _, state in done]), order)
-
-    def unroll(self, histories: Histories, case: Tensor, position: Tensor) -> State:
-        """The states after the first `position` events of the cases `case`, one a row.
-
-        Only `emit` reads the result. Override it where a faster way exists: it sets the speed of
-        training.
-        """
-        states = [self.start(histories.cases)]
-        for step in range(int(position.max())):
-            states.append(self.update(states[-1], histories.event(slice(None), step)))
-        return self.select(self.join(states), position * len(histories.cases) + case)
-
-    def adapt(self, conventions: Conventions) -> None:
-        """Take on the conventions of a training log. `fit` and `load` call it before any weight
-        is learnt or read, so a model may extend it to size or scale its parts.
-        """
-        self.conventions = conventions
 
     def forward(
         self, data: Record | Cases, steps: int = 1, *, weight: float = 1.0, unrolled: bool = False
@@ -120,49 +24,6 @@ class Model(PyroModule):
         site "likelihood", with any latent sites summed over by a particle filter.
         """
         run(self, data, steps, weight, unrolled)
-
-    @classmethod
-    def overrides(cls, hook: str) -> bool:
-        """Whether the class has its own version of an optional method."""
-        return getattr(cls, hook) is not getattr(Model, hook)
-
-    def split(self, text: str) -> list[str]:
-        """The marks of a history that is given as text: its characters."""
-        return list(text)
-
-    def blank_cases(self, size: int) -> Cases:
-        """`size` new cases of which nothing is known, starting where the training log ends."""
-        device, origin = self.device, self.conventions.origin
-        values, known = Attributes(), {}
-        for each in self.conventions.attributes:
-            typical = int(each.typical) if each.levels else float(each.typical)
-            values[each.name] = torch.full((size,), typical, device=device)
-            known[each.name] = torch.zeros(size, dtype=torch.bool, device=device)
-        origins = torch.full((size,), origin or 0.0, dtype=torch.float64, device=device)
-        if size == 0:
-            # An empty batch has every attribute, so that any model can be probed with one.
-            return Cases(0, defaultdict(origins.long, values), origins, device, known)
-        return Cases(size, values, None if origin is None else origins, device, known)
-
-    @property
-    def posterior(self) -> dict[str, Tensor]:
-        """Draws of each `PyroSample` by site name, draw first; empty unless a fit found them.
-
-        While there are any, the attribute of that name reads as their mean.
-        """
-        return self._posterior
-
-    @posterior.setter
-    def posterior(self, draws: dict[str, Tensor]) -> None:
-        self._posterior = draws
-        set_priors(self, {site: each.double().mean(0).to(each) for site, each in draws.items()})
-
-    @property
-    def device(self) -> torch.device:
-        """Where the model's tensors are."""
-        tensor: Tensor | None = next(self.parameters(), None)
-        tensor = next(self.buffers(), None) if tensor is None else tensor
-        return torch.device("cpu") if tensor is None else tensor.device
 
     def __repr__(self) -> str:
         return describe(self)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -14,13 +13,11 @@ from pptpp.montecarlo import Groups, Laplace, Streams, fit_laplace, stencil
 from pptpp.protocol.filtering import particle_filter
 from pptpp.protocol.latents import NoLatents, NormalScores, stream_scores
 from pptpp.protocol.likelihood import steps_of
+from pptpp.protocol.model import Model
 from pptpp.protocol.records import Histories, Record
 from pptpp.protocol.sites import Sites
 from pptpp.protocol.states import State
 from pptpp.protocol.transition import Window, impossible_silence
-
-if TYPE_CHECKING:
-    from pptpp.protocol.model import Model
 
 # Newton's method about doubles its reach at each iteration, so this many go as far as scores can.
 _MOST_ITERATIONS = 12

@@ -1,10 +1,8 @@
 """`probe`: step a model once, to find which sites it has and refuse what would go wrong unseen."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyro
 import torch
@@ -19,9 +17,7 @@ from pptpp.protocol.priors import draw_priors, hold, priors
 from pptpp.protocol.records import Event
 from pptpp.protocol.sites import SITES, Sites, emit, gap_dtype
 from pptpp.protocol.states import tensors_of
-
-if TYPE_CHECKING:
-    from pptpp.protocol.model import Model
+from pptpp.protocol.stepwise import Stepwise
 
 # The names of torch's functions that draw from its generator.
 _RANDOM = re.compile(
@@ -30,7 +26,7 @@ _RANDOM = re.compile(
 )
 
 
-def probe(model: Model, fixed: Mapping[str, Fixed] | None = None) -> Sites:
+def probe(model: Stepwise, fixed: Mapping[str, Fixed] | None = None) -> Sites:
     """The model's sites, of which those that are `fixed` take the given values."""
     with (
         running(model, seed=0),
@@ -65,7 +61,7 @@ class _Draws(TorchFunctionMode):
 class _Probed(Latents):
     """Notes how many numbers each continuous site has, and whether all can be drawn from scores."""
 
-    def __init__(self, model: Model, method: str, rows: int) -> None:
+    def __init__(self, model: Stepwise, method: str, rows: int) -> None:
         super().__init__(model, method, rows, None, None)
         self.draws, self.invertible, self.device = _Draws(self.where), True, model.device
         self.continuous: dict[str, int] = {}
@@ -87,7 +83,7 @@ class _Probed(Latents):
             self.draws.expected = False
 
 
-def _probe(model: Model, rows: int, fixed: Mapping[str, Fixed]) -> Sites:
+def _probe(model: Stepwise, rows: int, fixed: Mapping[str, Fixed]) -> Sites:
     name = type(model).__name__
     with _Probed(model, "start", rows) as start, start.draws:
         state = model.start(model.blank_cases(rows))
@@ -134,7 +130,7 @@ def changed_in_place(where: str) -> Error:
     )
 
 
-def _check_parameters(model: Model) -> None:
+def _check_parameters(model: Stepwise) -> None:
     """Refuse a parameter that lives in Pyro's global store alone, which no verb reads or keeps."""
     own = {id(weight) for weight in model.parameters()}
     for name, weight in pyro.get_param_store().named_parameters():
@@ -145,7 +141,7 @@ def _check_parameters(model: Model) -> None:
             )
 
 
-def _check_fixed(model: Model, fixed: Mapping[str, Fixed], known: list[str]) -> None:
+def _check_fixed(model: Stepwise, fixed: Mapping[str, Fixed], known: list[str]) -> None:
     for site in fixed:
         if re.sub(r"_\d+$", "", site) in SITES:
             raise Error(

@@ -1,8 +1,6 @@
 """A model's whole-sequence Pyro program: the loop over `emit` and `update`, in a plate."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import pyro
 import pyro.distributions as dist
@@ -17,12 +15,10 @@ from pptpp.protocol.likelihood import score, score_all, steps_of
 from pptpp.protocol.priors import draw_priors, hold
 from pptpp.protocol.records import Cases, Event, Record
 from pptpp.protocol.sites import SITES
-
-if TYPE_CHECKING:
-    from pptpp.protocol.model import Model
+from pptpp.protocol.stepwise import Stepwise
 
 
-def run(model: Model, data: Record | Cases, steps: int, weight: float, unrolled: bool) -> None:
+def run(model: Stepwise, data: Record | Cases, steps: int, weight: float, unrolled: bool) -> None:
     """See `Model.forward`."""
     if not isinstance(data, Record | Cases):
         raise Error(
@@ -54,7 +50,7 @@ class _Numbered(Messenger):
         msg["name"] = f"{msg['name']}_{self.position}"
 
 
-def _observe(model: Model, record: Record) -> None:
+def _observe(model: Stepwise, record: Record) -> None:
     histories, every = record.histories, steps_of(model, record)
     longest = histories.events.mark.shape[1]
     with pyro.plate("cases", len(histories.cases), dim=-1), _Unenumerated():
@@ -84,7 +80,7 @@ class _Drawn(_Numbered):
     Once a row has ended, its sites are masked: they have values, and no probability.
     """
 
-    def __init__(self, model: Model, position: int, alive: Tensor) -> None:
+    def __init__(self, model: Stepwise, position: int, alive: Tensor) -> None:
         super().__init__(position)
         self.conventions, self.alive = model.conventions, alive
         self.opening = position == 0 and model.conventions.opens_with_event
@@ -113,7 +109,7 @@ class _Drawn(_Numbered):
             msg["value"] = self.gap
 
 
-def _draw(model: Model, cases: Cases, steps: int) -> None:
+def _draw(model: Stepwise, cases: Cases, steps: int) -> None:
     time = torch.zeros(len(cases), dtype=torch.float64, device=cases.device)
     alive = time == 0
     with pyro.plate("cases", len(cases), dim=-1), _Unenumerated():

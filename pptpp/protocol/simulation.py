@@ -12,11 +12,12 @@ from torch import Tensor
 
 from pptpp.errors import Error
 from pptpp.montecarlo import Groups, Streams, collapsed, systematic
+from pptpp.protocol.draws import learns_from_history, parameter_draw, weigh_draws
 from pptpp.protocol.isolation import running
 from pptpp.protocol.latents import advance, begin, stream_scores
 from pptpp.protocol.model import Model
 from pptpp.protocol.present import Filter, Present, filter_collapsed
-from pptpp.protocol.priors import Draw, hold, learns_from_history, parameter_draw, weigh_draws
+from pptpp.protocol.priors import Draw, hold
 from pptpp.protocol.records import Cases, Event
 from pptpp.protocol.sites import Sites
 from pptpp.protocol.states import State

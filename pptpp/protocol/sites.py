@@ -1,10 +1,8 @@
 """The handler around `emit`, which reads a step's distributions."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from pyro.distributions.torch_distribution import MaskedDistribution
@@ -16,10 +14,8 @@ from pptpp.errors import Error, quoted
 from pptpp.protocol.gaps import Gap, given_probs
 from pptpp.protocol.isolation import Fixed
 from pptpp.protocol.states import State
+from pptpp.protocol.stepwise import Stepwise
 from pptpp.protocol.ticks import recorded_gap
-
-if TYPE_CHECKING:
-    from pptpp.protocol.model import Model
 
 SITES = ("end", "gap", "mark")
 
@@ -90,7 +86,7 @@ def unsupported(msg: Any) -> str | None:
 
 
 class _Step(Messenger):
-    def __init__(self, model: Model, rows: int, choose: Chooser | None) -> None:
+    def __init__(self, model: Stepwise, rows: int, choose: Chooser | None) -> None:
         super().__init__()
         self.model, self.rows, self.choose = model, rows, choose
         self.seen: dict[str, Any] = {}
@@ -155,12 +151,12 @@ class _Step(Messenger):
         return Error(f"In {type(self.model).__name__}.emit, the site {quoted(site)} {problem}")
 
 
-def gap_dtype(fn: Any, model: Model) -> torch.dtype:
+def gap_dtype(fn: Any, model: Stepwise) -> torch.dtype:
     """The precision that a gap distribution works in, by torch's rules of promotion."""
     return fn.log_prob(torch.ones(fn.batch_shape or (1,), device=model.device)).dtype
 
 
-def emit(model: Model, state: State, rows: int, choose: Chooser | None = None) -> Emission:
+def emit(model: Stepwise, state: State, rows: int, choose: Chooser | None = None) -> Emission:
     """Run `model.emit` on `rows` rows, which costs that many model calls.
 
     `choose` picks the gaps; without it they are 1.

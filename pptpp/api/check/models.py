@@ -16,7 +16,8 @@ from pptpp.errors import Error
 from pptpp.learning.attributes import cases_in
 from pptpp.learning.reading import as_log
 from pptpp.protocol import Cases, Model, outer_handlers, probe, running
-from pptpp.protocol.priors import hold, parameter_draw
+from pptpp.protocol.draws import parameter_draw
+from pptpp.protocol.priors import hold
 
 _CASES = 6
 

@@ -9,7 +9,8 @@ from torch import Tensor
 from pptpp.engines.lookahead.surrogate import MAX_GROUPS, Alphabet, Surrogate
 from pptpp.montecarlo import Streams
 from pptpp.protocol import Model, Sites
-from pptpp.protocol.priors import hold, parameter_draw
+from pptpp.protocol.draws import parameter_draw
+from pptpp.protocol.priors import hold
 from pptpp.protocol.simulation import Stride, walk_new_cases
 
 # A simulated case is cut off here, so that the starts of cases are seen too.
