@@ -75,8 +75,14 @@ def test_queries_mean_the_same(folder):
     assert observed(folder) == expected(folder)["queries.pq"]
 
 
-@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
-def test_a_fit_goes_on_from_a_checkpoints_weights_and_never_just_returns_them(folder, tmp_path):
+def test_a_checkpoint_of_format_2_is_resumed(tmp_path):
+    folder = RELEASED / "format-2"
+    model = resume(folder, shutil.copy(folder / "checkpoint", tmp_path), epochs=4)
+    assert [epochs for epochs, _ in model.learning_curve] == [0, 3, 4]
+
+
+def test_a_fit_goes_on_from_a_checkpoint_of_format_1_and_never_just_returns_it(tmp_path):
+    folder = RELEASED / "0.1.0"
     path = shutil.copy(folder / "checkpoint", tmp_path)
     stored = read_tensors(path, "checkpoint")[0]
     with pytest.warns(UserWarning, match="goes on from its weights"):
