@@ -51,7 +51,7 @@ def ask(
         attributes: the case's attributes by name, for a model that was fitted with some.
         engine: "auto", "exact", "naive", "importance", "beam", "hybrid", "tree" or an `Engine`.
         budget: the most model calls for each case and query: by default 100,000 for one history
-            and 5,000 for each case of a log.
+            and 5,000 for each case of a log, unless the model has latent sites.
         seed: the same seed gives the same answer.
         rtol, atol: stop once half the 95% interval is within `rtol` × the value, or within `atol`.
         unit: give times in this unit, such as "d". Those of the arguments stay in the model's.
@@ -75,7 +75,8 @@ def ask(
     ]
     situation = situate(model, sites, history, now, attributes)
     if budget is None:
-        budget = BUDGET_FOR_ONE if situation.single else BUDGET_PER_CASE
+        # With latent sites, each particle pays for the whole history before its first step.
+        budget = BUDGET_FOR_ONE if situation.single or sites.latent else BUDGET_PER_CASE
     if situation.single and situation.errors:
         raise Error(situation.errors[0])
     effort = Effort(

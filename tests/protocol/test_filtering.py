@@ -142,6 +142,12 @@ def test_a_rate_that_a_long_history_pins_down(events):
     assert answer.calls == model.emitted <= 100_000
 
 
+def test_the_default_budget_serves_a_log_of_long_histories():
+    log = pptpp.read_log([evenly(0), evenly(200)], start=0, until=39)
+    table = pptpp.ask(Customer(), "E[N(*, 10t)]", log, seed=0)
+    assert table["value"].tolist() == pytest.approx([5.5 / 49, 2005.5 / 49], rel=0.03)
+
+
 def test_intervals_cover_after_a_long_history_whatever_else_is_in_the_batch():
     runs, truth = 200, 1 - (49 / 50) ** 20.55
     log = pptpp.read_log([evenly(20)] * runs + [evenly(3)], start=0, until=39)

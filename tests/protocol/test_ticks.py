@@ -93,7 +93,15 @@ def orders(zone=None, count=900):
     return pptpp.read_log(frame, closing="ship")
 
 
-@pytest.mark.parametrize(("kind", "zone"), [("tallymix", None), ("semi-markov", "Europe/Berlin")])
+@pytest.mark.parametrize(
+    ("kind", "zone"),
+    [
+        ("tallymix", None),
+        ("condlognormmix", None),
+        ("lognormmix", None),
+        ("semi-markov", "Europe/Berlin"),
+    ],
+)
 def test_dates_alone_from_the_log_to_the_answer(kind, zone):
     model = learning.fit(orders(zone), kind)
     assert model.conventions.tick == 24
@@ -106,14 +114,17 @@ def test_dates_alone_from_the_log_to_the_answer(kind, zone):
     assert answer.value > 0.9
 
 
-@pytest.mark.parametrize("kind", ["poisson", "hawkes"])
-@pytest.mark.parametrize("tick", [1.0, 1 / 24, None])
+CLOCKS = [(kind, tick) for kind in ("poisson", "hawkes") for tick in (1.0, 1 / 24, None)]
+NETWORKS = ("tallymix", "condlognormmix", "lognormmix", "semi-markov", "sa-mc")
+
+
+@pytest.mark.parametrize(("kind", "tick"), CLOCKS + [(kind, 1.0) for kind in NETWORKS])
 def test_counts_of_a_stream_recorded_on_any_clock(kind, tick):
     times = np.random.default_rng(0).exponential(size=(20, 300)).cumsum(1)
     times = times if tick is None else np.floor(times / tick) * tick
     streams = [[(time, "a") for time in stream if time <= 200] for stream in times]
     log = pptpp.read_log(streams, unit="d", start=0, until=200)
-    model = learning.fit(log, kind, epochs=200)
+    model = learning.fit(log, kind, epochs=30 if kind in NETWORKS else 200)
     assert model.conventions.tick == pytest.approx(tick or 0)
     answer = pptpp.ask(model, "E[N(a, 7d)]", streams[0], now=200, budget=8000, seed=0)
     assert answer.value == pytest.approx(7 * log.lengths.mean() / 200, rel=0.05)
