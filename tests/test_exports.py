@@ -60,3 +60,10 @@ def test_what_lies_beyond_the_watch_is_left_undecided():
     ever = answer(model, "τ(convert) < never")
     assert ever.value == pytest.approx(0.3, abs=TOLERANCE)
     assert ever.undecided == pytest.approx(0.7, abs=TOLERANCE)
+
+
+def test_cases_never_end_where_no_silence_shows_that_they_do():
+    times = np.random.default_rng(0).exponential(size=(30, 90)).cumsum(1)
+    cases = [[(time, "order") for time in (0, *case[case < 60])] for case in times]
+    model = pptpp.fit(pptpp.read_log(cases, unit="d", until=60), "semi-markov", epochs=2)
+    assert not pptpp.simulate(model, 200, until=60, seed=0).finished.any()

@@ -48,6 +48,8 @@ def fitted_on(conventions: Conventions, log: Log) -> Conventions:
 def _last_marks(log: Log, lapses: dict[str, float]) -> tuple[str, ...] | None:
     """None unless the log can be trusted to show them all."""
     counts = np.bincount(log.last_mark[log.finished & (log.lengths > 0)], minlength=len(log.marks))
+    if log.watch.lapses and not counts.any() and len(log) >= FEW_CASES:
+        return tuple(mark for mark in log.marks if lapse_of(lapses, mark) < np.inf)
     if (log.finished & (log.lengths == 0)).any() or not (counts.any() and log.can_end):
         return None
     if log.closing:

@@ -23,6 +23,8 @@ from pptpp.learning.settings import Settings
 MOST_ROUNDS = 500
 # A loss this many nats an event above the first one has diverged.
 WILD = 20.0
+# After an infinite loss the steps are halved, until they are a thousandth of what they were.
+MOST_HALVINGS = 10
 
 
 class Objective(Protocol):
@@ -99,14 +101,20 @@ class Training:
             losses = []
             for batch in itertools.islice(batches, min(length, left)):
                 loss, late = self._step(batch, epoch, deadline)
-                if not math.isfinite(loss):
-                    return "diverged"
                 losses.append(loss)
+                if not math.isfinite(loss):
+                    break
                 bar.update(progress.epochs + len(losses) / epoch - bar.n)
                 if late:
                     break
             progress.steps += len(losses)
-            if not self._review(progress.epochs + len(losses) / epoch, float(np.mean(losses))):
+            if math.isfinite(loss):
+                loss = self._review(progress.epochs + len(losses) / epoch, float(np.mean(losses)))
+            if loss == math.inf and progress.curve:
+                if not self._retreat():
+                    return "converged" if progress.best < progress.curve[0][1] else "diverged"
+                continue
+            if not math.isfinite(loss):
                 return "diverged"
             # What the window costs shows once the easy gains are made.
             if progress.stale == 1 and self._widen():
@@ -156,20 +164,32 @@ class Training:
         load_state(self.objective.learnt, now)
         return self.progress.best if loss is None else loss
 
-    def _review(self, epochs: float, recent: float) -> bool:
-        """Check the averaged weights, and keep them if they are the best. False if diverged."""
+    def _review(self, epochs: float, recent: float) -> float:
+        """Check the averaged weights, and keep them if they are the best. NaN if they run wild."""
         progress = self.progress
         with self.optimiser.averaged():
             checked = self._check()
             loss = recent if checked is None else checked
             if not loss < (progress.curve[0][1] + WILD if progress.curve else math.inf):
-                return False
+                return loss if loss == math.inf else math.nan
             if checked is None or loss < progress.best:
                 self.best = self._state()
         progress.stale = 0 if loss < progress.best - self.objective.gain else progress.stale + 1
         progress.halvings += progress.stale > 1
         progress.record(epochs, loss)
-        return True
+        return loss
+
+    def _retreat(self) -> bool:
+        """Go back to the best weights, to go on in shorter steps; False if they are short enough.
+
+        An infinite loss is a step past the edge of a support, where the optimum may well lie, as
+        that of a Pareto distribution's scale does.
+        """
+        load_state(self.objective.learnt, self.best)
+        self.objective.learnt.zero_grad()
+        self.optimiser = AveragedAdam(self.objective.groups, self.settings.weight_decay)
+        self.progress.halvings += 1
+        return self.progress.halvings <= MOST_HALVINGS
 
     def _widen(self) -> bool:
         with self.optimiser.averaged():

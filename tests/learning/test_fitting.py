@@ -107,6 +107,17 @@ def test_a_diverging_fit_says_so_and_keeps_its_best_weights():
     assert model.log_rates.item() == 0
 
 
+def test_a_scale_is_fitted_up_to_the_edge_of_its_support():
+    class Waits(Rates):
+        def gaps(self):
+            return dist.Pareto(self.log_rates.exp().sum(), 2.0)
+
+    gaps = 1 + np.random.default_rng(0).pareto(2, 200)
+    log = pptpp.read_log([[(time, "a") for time in gaps.cumsum()]], start=0, until="last")
+    scale = fit(log, Waits([0.3]), validation=0.0).log_rates.exp().item()
+    assert 0.98 * gaps.min() < scale <= gaps.min()
+
+
 class Penalised(Rates):
     """A penalty of 10 times the rate, for the whole log."""
 
