@@ -141,6 +141,9 @@ def _unseen(outcomes: Outcomes, bound: float, reach: float) -> float:
     hits = np.abs(outcomes.gains[:, SUM] - bound * given)
     hits = hits[hits > 1e-12 * abs(bound) * given]
     count, path = effective_count(hits), outcomes.unsure / outcomes.size * reach
+    if 0 < len(given) < _FEW_HITS:
+        # A search left so little that it sampled only these, which may agree by chance.
+        path = max(path, float(given.max()) * reach / len(given))
     if outcomes.steered and len(hits):
         # Steering evens out what paths can add, so an unseen one is much like the largest seen.
         return float(min(path, hits.max()) * (count < _FEW_HITS / 2))

@@ -93,7 +93,7 @@ def test_every_file_is_answered_and_holds_no_trap(path):
 
 
 def test_the_sepsis_file_fits_the_sepsis_log(data):
-    log = pptpp.read_log(data / "logs" / "sepsis.csv")
+    log = pptpp.read_log(data / "logs" / "sepsis.csv", finished=True)
     seen = {name: pptpp.observe(log, q) for name, q in read_queries(FOLDER / "sepsis.pq").items()}
     shares = [seen[name].mean() for name in ("icu_first", "returns", "antibiotics_in_an_hour")]
     assert shares == pytest.approx([0.105, 0.280, 0.326], abs=5e-4)

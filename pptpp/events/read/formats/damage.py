@@ -27,12 +27,12 @@ def check_quotes(data: bytes, separator: str, width: int, rows: int) -> None:
     if (count(data, b"\n") or count(data, b"\r")) + (data[-1:] not in b"\r\n") == rows:
         return
     sign = separator.encode()
-    # Only a quote at the start of a value opens one. The first pattern skips those on one line.
+    # Only a quote at the start of a value opens one. The group holds a value of several lines.
+    # (Possessive quantifiers would be faster, but Python mismatches them before 3.11.5.)
     inside = rb'(?<=[^%b\r\n])(?<![%b] )"' % (sign, sign)
-    skipped = re.compile(rb'(?:[^"]++|%b|"(?:[^"\r\n]++|"")*+")*+' % inside)
-    opened, line_end = re.compile(rb'"(?:[^"]++|"")*+"'), re.compile(rb"[^\r\n]*")
-    position = 0
-    while (before := skipped.match(data, position)) and (value := opened.match(data, before.end())):
+    values = rb'%b|"[^"\r\n]*(?:""[^"\r\n]*)*"(?!")|("[^"]*(?:""[^"]*)*"(?!"))' % inside
+    line_end = re.compile(rb"[^\r\n]*")
+    for value in filter(lambda found: found.lastindex, re.finditer(values, data)):
         start, position = value.span()
         if value[0].count(sign) < width - 1:
             continue
