@@ -9,6 +9,7 @@ from torch import Tensor
 
 from pptpp.errors import Error, quoted, suggestion
 from pptpp.events import Log
+from pptpp.events.watching.lapses import surely_over
 from pptpp.learning.attributes import cases_in
 from pptpp.learning.pieces import Pieces
 from pptpp.learning.reading import pooled_by
@@ -111,6 +112,7 @@ def encode_flat(model: Model, log: Log, sites: Sites, resolution: float) -> Enco
         raise Error(f"Case {quoted(log.ids[case])}: {reason}" if len(log) > 1 else reason)
     conventions = replace(model.conventions, resolution=resolution)
     gap, silence = np.ones(len(log.mark)), np.zeros(len(log))
+    over = log.finished
     if not sites.timed:
         time = np.arange(1.0, len(log.mark) + 1) - np.repeat(log.offsets[:-1], log.lengths)
     elif log.time is None:
@@ -120,10 +122,13 @@ def encode_flat(model: Model, log: Log, sites: Sites, resolution: float) -> Enco
             _check_beginning(model, log)
         factor = unit_factor(model, log)
         time, gap = (on_the_clock(model, each * factor) for each in (log.time, log.gaps))
-        # A model without endings must explain those silences as any other.
-        silent = log.watch.only_lapsed and not sites.ends
-        silence = ((log.watch.end if silent else log.watched) - log.last) * factor
-        silence = np.where(log.finished & (not silent), 0.0, on_the_clock(model, silence))
+        if sites.ends:
+            over = surely_over(log)
+        elif log.watch.only_lapsed:
+            # A model without endings must explain those silences as any other.
+            over = np.zeros_like(over)
+        watched = np.where(log.finished, log.watch.end, log.watched)
+        silence = np.where(over, 0.0, on_the_clock(model, (watched - log.last) * factor))
         if log.opens_with_event:
             gap[log.offsets[:-1][log.lengths > 0]] = conventions.opening_gap
 
@@ -135,7 +140,7 @@ def encode_flat(model: Model, log: Log, sites: Sites, resolution: float) -> Enco
     events = Event(
         gap=seen, mark=tensor(_mark_indices(model, log)[log.mark], 0), time=tensor(time, 0.0)
     )
-    finished, unwatched = log.finished & sites.ends, log.unwatched
+    finished, unwatched = over & sites.ends, log.unwatched
     if conventions.last_marks is not None:
         # An ending that the training log never showed would be impossible, and a silence is not.
         unheard = (

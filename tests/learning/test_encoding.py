@@ -1,5 +1,6 @@
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -55,6 +56,16 @@ def test_a_model_without_endings_is_scored_on_every_watched_silence():
     model = Rates(unit="h")
     model.conventions = Conventions(opens_with_event=True)
     assert record(model, log).silence.tolist() == [48] * 30
+
+
+def test_quiet_customers_are_learnt_as_silent_where_gaps_last_as_long_as_the_watch():
+    rng = np.random.default_rng(0)
+    counts = rng.poisson(rng.gamma(0.3, 10, 2000))
+    cases = [[(time, "a") for time in (0, *sorted(40 * rng.beta(0.5, 1, n)))] for n in counts]
+    for until, silent in ((40, True), (80, False)):
+        log = pptpp.read_log(cases, unit="d", until=until)
+        scored = record(fit(log.take(range(50)), "poisson", epochs=1), log)
+        assert log.finished.any() and scored.finished.any() != silent
 
 
 def test_a_log_of_another_kind_is_refused():

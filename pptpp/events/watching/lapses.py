@@ -23,6 +23,8 @@ _ACCIDENT = 0.01
 _TAIL = 10
 # Of a hazard that has died away, over this share falls in the first quarter of the longest wait.
 _EARLY = 0.6
+# Gaps have stopped before the watch did if a silence is this many times as long as any.
+_OUTLASTS = 1.2
 # Lapses are learnt from about this many events, and for this many marks one by one.
 _EVENTS, _MARKS = 300_000, 200
 
@@ -65,6 +67,21 @@ def with_own_lapses(log: Log) -> Log:
     """A log that knows of no ending, as the past of `split_at`, with those that it shows."""
     unknown = log.can_end and log.time is not None and not (log.closing or log.finished.any())
     return lapsed(log, find_lapses(log)) if unknown and len(log.mark) else log
+
+
+def surely_over(log: Log) -> np.ndarray:
+    """The finished cases, but for those after a mark whose gaps go on up to the watch's end.
+
+    A lapse counts only the cases that go on within the watch, so a model learns those silences as
+    silences. Learnt as endings, they would make it too sure that quiet customers have gone.
+    """
+    if log.watch.lapses is None:
+        return log.finished
+    followed = np.diff(log.case) == 0
+    gap, silence = np.zeros((2, len(log.marks) + 1))
+    np.maximum.at(gap, log.mark[:-1][followed], log.gaps[1:][followed])
+    np.maximum.at(silence, log.last_mark, log.watch.end - log.last)
+    return log.finished & (silence >= _OUTLASTS * gap)[log.last_mark]
 
 
 def _lapse(wait: np.ndarray, resumed: np.ndarray, every_gap: np.ndarray, log: Log) -> float:
