@@ -75,8 +75,7 @@ class Record:
         origin = np.where(started & from_now, elapsed, 0.0)
 
         case = log.case
-        numbers = np.arange(len(case)) - log.offsets[case] + 1.0
-        time = (numbers if log.time is None else log.time) - origin[case]
+        time = (log.numbers if log.time is None else log.time) - origin[case]
         counted = (time > 0) | (not from_now)
         lengths = np.bincount(case[counted], minlength=len(log))
         watched = np.maximum(log.watched - origin, 0.0)

@@ -136,3 +136,8 @@ def written(log: Clocked, moment: Any) -> str:
     """One clock time for a message, in a form that can be given back as `now` or `until`."""
     value = _in_zone(log, np.array([moment]))[0]
     return str(pd.Timestamp(value)) if log.dated else f"{value:.16g}"
+
+
+def written_at(log: Clocked, case: Any, time: float) -> str:
+    """`written`, for the moment that lies `time` after the start of the case at index `case`."""
+    return written(log, at(log, np.array([case]), np.array([time]))[0])

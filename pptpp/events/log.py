@@ -139,6 +139,11 @@ class Log:
         return np.repeat(np.arange(len(self)), self.lengths)
 
     @property
+    def numbers(self) -> np.ndarray:
+        """Each event's number in its case, from 1, as float64 [events]."""
+        return np.arange(1.0, len(self.mark) + 1) - np.repeat(self.offsets[:-1], self.lengths)
+
+    @property
     def dated(self) -> bool:
         """Whether times are on the calendar."""
         return self.origin.dtype.kind == "M"
@@ -260,10 +265,13 @@ class Log:
         moment = np.broadcast_to(np.asarray(elapsed, dtype=np.float64), len(self))
         times = np.zeros(len(self.mark)) if self.time is None else self.time
         past = self.keep(times <= np.repeat(moment, self.lengths))
-        closed, end = past.closed, np.fmax(moment, 0.0)
-        watch = replace(self.watch, end=end, grace=math.inf, lapses=None)
-        watched = np.where(closed, past.last, end)
-        return replace(past, finished=closed, watched=watched, watch=watch, until=None)
+        watch = replace(self.watch, end=np.fmax(moment, 0.0), grace=math.inf, lapses=None)
+        return replace(past, watch=watch, until=None).with_finished(past.closed)
+
+    def with_finished(self, finished: np.ndarray) -> Log:
+        """The log in which these cases are finished, and the others open to their watch's end."""
+        watched = np.where(finished, self.last, self.watch.end)
+        return replace(self, finished=finished, watched=watched)
 
     def keep(self, events: np.ndarray) -> Log:
         """The same cases, with only the events where this mask is true."""

@@ -114,7 +114,7 @@ def encode_flat(model: Model, log: Log, sites: Sites, resolution: float) -> Enco
     gap, silence = np.ones(len(log.mark)), np.zeros(len(log))
     over = log.finished
     if not sites.timed:
-        time = np.arange(1.0, len(log.mark) + 1) - np.repeat(log.offsets[:-1], log.lengths)
+        time = log.numbers
     elif log.time is None:
         raise Error("The model has time, so it needs the time of each event, and not marks alone.")
     else:

@@ -71,8 +71,7 @@ def seen_until(log: Log, known: np.ndarray, end: float | None) -> np.ndarray:
     chance = cases(found(np.roll(ids, 1))) * (len(log) > 1)
     named &= cases(named) == len(log) or cases(named) > chance + 4 * np.sqrt(chance)
     running, finished = named | (nameless & (cases(nameless) > len(log) / 20))
-    numbers = np.arange(1.0, len(case) + 1) - log.offsets[case]
-    time = (numbers if log.time is None else log.time)[running]
+    time = (log.numbers if log.time is None else log.time)[running]
     if end is not None and log.time is not None:
         elapsed = end - clock.as_number(log.origin[case[running]])
         time = np.maximum(time, elapsed / (clock.ticks_in(log.unit) if log.dated else 1))

@@ -140,8 +140,7 @@ def as_seen(model: Model, log: Log) -> Log:
     if closing != log.closing:
         stated = log.provenance is None or "finished" in log.provenance.options
         log = replace(log, closing=closing, watch=replace(log.watch, lapses=None))
-        finished = log.closed | (log.finished & stated)
-        log = replace(log, finished=finished, watched=np.where(finished, log.last, log.watch.end))
+        log = log.with_finished(log.closed | (log.finished & stated))
     return pool_marks(log, pooled_by(model, log.marks))
 
 

@@ -63,10 +63,9 @@ class Moments:
 
 def numbered(log: Log) -> Log:
     """`log` with each event's number, from 1, as its time."""
-    time = np.arange(1.0, len(log.mark) + 1) - log.offsets[log.case]
     origin, watched = np.zeros(len(log)), log.lengths.astype(np.float64)
     plain: dict[str, Any] = {"unit": None, "utc_offset": None, "epoch": None}
-    return replace(log, time=time, origin=origin, watched=watched, **plain)
+    return replace(log, time=log.numbers, origin=origin, watched=watched, **plain)
 
 
 def coins(ids: np.ndarray, numbers: np.ndarray | int, seed: int) -> np.ndarray:

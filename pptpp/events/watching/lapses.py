@@ -58,9 +58,7 @@ def lapsed(log: Log, lapses: Mapping[str, float]) -> Log:
     """`log`, in which a case is finished if it has been silent for the lapse of its last mark."""
     needed = np.array([*(lapse_of(lapses, mark) for mark in log.marks), math.inf])
     finished = log.watch.end - log.last >= needed[log.last_mark]
-    watched = np.where(finished, log.last, log.watch.end)
-    watch = replace(log.watch, lapses=lapses)
-    return replace(log, finished=finished, watched=watched, watch=watch)
+    return replace(log, watch=replace(log.watch, lapses=lapses)).with_finished(finished)
 
 
 def with_own_lapses(log: Log) -> Log:
@@ -75,7 +73,7 @@ def surely_over(log: Log) -> np.ndarray:
     A lapse counts only the cases that go on within the watch, so a model learns those silences as
     silences. Learnt as endings, they would make it too sure that quiet customers have gone.
     """
-    if log.watch.lapses is None:
+    if log.watch.lapses is None or not log.finished.any():
         return log.finished
     followed = np.diff(log.case) == 0
     gap, silence = np.zeros((2, len(log.marks) + 1))
@@ -95,9 +93,13 @@ def _lapse(wait: np.ndarray, resumed: np.ndarray, every_gap: np.ndarray, log: Lo
         ends = _never_resume(wait, gaps[gaps > 0], log)
     if not ends:
         return math.inf
-    waiting = len(wait) - np.sort(wait).searchsorted(gaps)
-    to_come = np.cumsum(1 / waiting[::-1])[::-1]
+    to_come = np.cumsum(_hazard(wait, gaps)[::-1])[::-1]
     return float(gaps[to_come >= _RUNNING].max(initial=0.0))
+
+
+def _hazard(wait: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+    """The step of H at each of `gaps`: 1 / the number of waits that lasted so long."""
+    return 1 / (len(wait) - np.sort(wait).searchsorted(gaps))
 
 
 def _never_resume(wait: np.ndarray, gaps: np.ndarray, log: Log) -> bool:
@@ -115,7 +117,7 @@ def _never_resume(wait: np.ndarray, gaps: np.ndarray, log: Log) -> bool:
     tail = np.log(wait.clip(start, longest) / start).sum()
     beyond = np.log(wait.clip(longest) / longest).sum()
     stopped = beyond > 0 and (tail / (tail + beyond)) ** count < _ACCIDENT
-    hazard = 1 / (len(wait) - np.sort(wait).searchsorted(gaps))
+    hazard = _hazard(wait, gaps)
     early = hazard[gaps <= wait.max() / 4].sum() > _EARLY * hazard.sum()
     faded = count < tail / 2 and (early or (count < _TAIL and len(wait) < len(log) / 10))
     return bool((stopped or faded) and (wait.max() > 2 * longest or not log.closing))

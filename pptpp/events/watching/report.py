@@ -12,7 +12,7 @@ def described(log: Log) -> dict[str, str]:
     lines = {"endings": _endings(log)}
     begin, weight = log.watch.begin, log.watch.weight
     if (earlier := np.flatnonzero((begin > 0) & (begin < np.inf))).size:
-        since = clock.written(log, clock.at(log, earlier[:1], begin[earlier[:1]])[0])
+        since = clock.written_at(log, earlier[0], begin[earlier[0]])
         lines["since"] = (
             f"watched from {since}; the earlier events of {len(earlier):,} cases are history, "
             "and not learnt from (if the log is whole, give its first day as since=)"
@@ -37,7 +37,7 @@ def _endings(log: Log) -> str:
     done, when = int(log.finished.sum()), ""
     if log.time is not None and done < len(log):
         still = np.flatnonzero(~log.finished)
-        stops = {clock.written(log, clock.at(log, still, log.watched[still])[at]) for at in (0, -1)}
+        stops = {clock.written_at(log, case, log.watched[case]) for case in still[[0, -1]]}
         when = f" at {stops.pop()}" if len(stops) == 1 else ", each at its own time"
     how = "a closing mark" if log.closing else "their last mark and silence"
     return f"{done:,} finished by {how}, {len(log) - done:,} open{when}"

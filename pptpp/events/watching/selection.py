@@ -23,10 +23,7 @@ def allow_for_selection(log: Log, since: Any) -> Log:
     """Set when each case's watch began, and its weight. `since` is a clock time, or None."""
     if since is None:
         since = _first_ending(log)
-    begin = np.zeros(len(log))
-    if since is not None:
-        begin = np.maximum(clock.since(since, log.origin, log.unit), 0.0)
-    weight = _weights(log)
+    begin, weight = unwatched_time(log, since), _weights(log)
     if (weight > 1).any() and (begin > 0).mean() > _MATERIAL:
         # The cases that finished between two dates: the long ones that are missing at the end are
         # made up by the long ones from before the beginning.
@@ -34,6 +31,13 @@ def allow_for_selection(log: Log, since: Any) -> Log:
     if log.opens_with_event and not begin.any():
         begin[_headless(log)] = np.inf
     return replace(log, watch=replace(log.watch, begin=begin, weight=weight))
+
+
+def unwatched_time(log: Log, since: Any) -> np.ndarray:
+    """How long each case had run when watching began at `since`, a clock time or None."""
+    if since is None:
+        return np.zeros(len(log))
+    return np.maximum(clock.since(since, log.origin, log.unit), 0.0)
 
 
 def _first_ending(log: Log) -> Any:

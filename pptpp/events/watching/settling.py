@@ -17,7 +17,7 @@ from pptpp.events.provenance import Watch
 from pptpp.events.values.table import names_in
 from pptpp.events.watching import timeline
 from pptpp.events.watching.lapses import find_lapses, lapsed
-from pptpp.events.watching.selection import allow_for_selection
+from pptpp.events.watching.selection import allow_for_selection, unwatched_time
 
 # Fewer cases than this that can end may all fall silent at once.
 _BUSY = 20
@@ -50,10 +50,7 @@ def settle(
     began = None if since is None else _since(log, since)
     if shared and log.until != "last":
         return allow_for_selection(log, began)
-    if began is None:
-        return log
-    begin = np.maximum(clock.since(began, log.origin, log.unit), 0.0)
-    return replace(log, watch=replace(log.watch, begin=begin))
+    return replace(log, watch=replace(log.watch, begin=unwatched_time(log, began)))
 
 
 def is_last(until: Any) -> bool:
@@ -65,13 +62,11 @@ def _with_endings(log: Log, stream: bool, stopped: bool, finished: bool, shared:
     """`stopped` is whether `until` was given."""
     if finished or not (log.closing or stream or stopped or shared):
         return log
-    over = log.closed
     by_events = isinstance(log.until, str)
     can_end = bool(log.closing) or not (
         stream or by_events or (stopped and not log.opens_with_event)
     )
-    watched = np.where(over, log.last, log.watch.end)
-    log = replace(log, finished=over, watched=watched, can_end=can_end)
+    log = replace(log, can_end=can_end).with_finished(log.closed)
     return lapsed(log, find_lapses(log)) if can_end and not log.closing else log
 
 
@@ -86,10 +81,7 @@ def _until(log: Log, until: Any) -> Log:
         raise Error(f"until gives no time for case {quoted(log.ids[case])}, which has not closed.")
     if (end < log.last).any():
         late = int((log.last - end).argmax())
-        stop, event = (
-            clock.written(log, clock.at(log, np.array([late]), time[[late]])[0])
-            for time in (end, log.last)
-        )
+        stop, event = (clock.written_at(log, late, time[late]) for time in (end, log.last))
         raise Error(
             f"until is {stop if by_case else until}, but case {quoted(log.ids[late])} has an event "
             f"after that, at {event}. until is when watching stopped, so it cannot come before an "

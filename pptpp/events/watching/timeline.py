@@ -93,4 +93,4 @@ def _week(log: Log) -> float:
 
 def _written(log: Log, event: Any) -> str:
     assert log.time is not None
-    return clock.written(log, clock.at(log, log.case[[event]], log.time[[event]])[0])
+    return clock.written_at(log, log.case[event], log.time[event])
