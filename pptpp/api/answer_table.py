@@ -127,9 +127,7 @@ def _standing(situation: Situation, unit: str | None) -> pd.DataFrame:
     log, started = situation.log, situation.elapsed >= 0
     stages = [situation.elapsed < 0, log.finished, looks_over(situation.model, log)]
     status = np.select(stages, ["not started", "finished", "lapsed"], "open")
-    last = np.full(len(log), None)
-    ends = log.offsets[1:][log.lengths > 0]
-    last[log.lengths > 0] = np.array(log.marks, dtype=object)[log.mark[ends - 1]]
+    last = np.array([*log.marks, None], dtype=object)[log.last_mark]
     age = np.where(started & (log.time is not None), situation.elapsed, np.nan)
     own = None if log.time is None else log.unit or situation.model.unit
     unit = own and (unit or situation.model.unit or own)
