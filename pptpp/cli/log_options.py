@@ -47,6 +47,7 @@ def add_log_options(parser: argparse.ArgumentParser) -> None:
     add("--finished", "finished", "take every case as finished", action="store_true")
     for flag, keyword, text, metavar in (
         ("--closing", "closing", "marks that finish a case", "MARK"),
+        ("--fields", "fields", "columns of values that events carry", "NAME[=KIND]"),
         ("--attributes", "attributes", "columns that describe a case at its start", "NAME[=KIND]"),
     ):
         add(flag, keyword, text, action="extend", nargs="+", metavar=metavar)
@@ -69,14 +70,14 @@ def reading_options(args: argparse.Namespace) -> dict[str, Any]:
     for role in ("case", "time", "mark"):
         if options.get(role) and len(options[role]) == 1:
             options[role] = options[role][0]
-    if "attributes" in options:
-        options["attributes"] = dict(map(_with_kind, options["attributes"]))
+    for named in options.keys() & {"fields", "attributes"}:
+        options[named] = dict(map(_with_kind, options[named]))
     return options
 
 
-def _with_kind(attribute: str) -> tuple[str, str | None]:
-    name, _, kind = attribute.rpartition("=")
-    return (name, kind) if name and kind in ("number", "category") else (attribute, None)
+def _with_kind(column: str) -> tuple[str, str | None]:
+    name, _, kind = column.rpartition("=")
+    return (name, kind) if name and kind in ("number", "category") else (column, None)
 
 
 def read_log_from(

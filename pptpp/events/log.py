@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 from pptpp.display.markup import untypeset
 from pptpp.errors import Error, quoted, suggestion
 from pptpp.events import clock, splits, ties
+from pptpp.events.fields import Kind, as_column, checked
 from pptpp.events.provenance import Provenance, Watch
 from pptpp.events.values.bins import sort_marks
 from pptpp.events.values.table import as_text, names_in, to_arrow
@@ -44,6 +45,9 @@ class Log:
         until: the clock time at which watching was said to stop, "last", or None.
         closing: the marks that finish a case.
         can_end: whether a model of this log should have endings.
+        fields: per event, float64 with NaN for a number, and for a category an int64 index into
+            its levels, with -1 for none.
+        field_kinds: for each field, in their order, `float` or its levels.
         attributes: per case, float64 with NaN for numbers, and text with None for categories.
         pooled: the rare marks that were replaced by the mark `POOL`.
         dropped: how many bad rows were left out on request.
@@ -68,6 +72,8 @@ class Log:
     until: Any = None
     closing: tuple[str, ...] = ()
     can_end: bool = True
+    fields: dict[str, np.ndarray] = field(default_factory=dict)
+    field_kinds: dict[str, Kind] = field(default_factory=dict)
     attributes: dict[str, np.ndarray] = field(default_factory=dict)
     pooled: tuple[str, ...] = ()
     dropped: int = 0
@@ -80,13 +86,16 @@ class Log:
         mark: ArrayLike,
         marks: Sequence[str],
         time: ArrayLike | None = None,
-        **fields: Any,
+        fields: Mapping[str, ArrayLike] | None = None,
+        field_kinds: Mapping[str, Any] | None = None,
+        **others: Any,
     ) -> Log:
         """A log of events that are in order already, case after case, `lengths[i]` in case `i`.
 
-        `marks` may come in any order; text stands for its characters. `fields` are other fields of
-        the log. By default cases are numbered from 0, start at 0, and are finished; any that is
-        not was watched up to its last event.
+        `marks` may come in any order; text stands for its characters. A field is a number unless
+        `field_kinds` gives its levels. `others` are the log's other attributes. By default cases
+        are numbered from 0, start at 0, and are finished; any that is not was watched up to its
+        last event.
 
         >>> Log.from_arrays([2, 1], [0, 1, 0], ["open", "close"], [0.0, 3.0, 0.0]).watched
         array([3., 0.])
@@ -102,11 +111,12 @@ class Log:
             index.dtype.kind in "iu" and 0 <= index.min() <= index.max() < len(rank)
         ):
             raise Error(f"mark must hold indices into marks, from 0 to {len(rank) - 1}.")
-        ids = fields.pop("ids") if "ids" in fields else [str(i) for i in range(cases)]
+        values, kinds = checked(fields or {}, field_kinds or {}, len(index))
+        ids = others.pop("ids") if "ids" in others else [str(i) for i in range(cases)]
         defaults: dict[str, Any] = {
             "unit": None,
             "origin": np.zeros(cases),
-            "finished": np.full(cases, fields.get("can_end", True)),
+            "finished": np.full(cases, others.get("can_end", True)),
             "watched": _last(times, offsets),
         }
         log = cls(
@@ -116,7 +126,9 @@ class Log:
             marks=tuple(names),
             time=times,
             watch=Watch.until(defaults["watched"]),
-            **defaults | fields,
+            fields=values,
+            field_kinds=kinds,
+            **defaults | others,
         )
         return log if times is None or not cases else log._watched_to_latest()
 
@@ -204,14 +216,17 @@ class Log:
         return ties.tick_of_dates(clock.at(self, self.case, self.time)) / clock.ticks_in(self.unit)
 
     def to_frame(self) -> pd.DataFrame:
-        """A row per event: `case`, `time` (on the log's own clock), `mark`, and any attributes."""
+        """A row per event: `case`, `time` (on the log's own clock), `mark`, fields, attributes."""
         case = self.case
         columns: dict[str, Any] = {"case": self.ids[case]}
         if self.time is not None:
             columns["time"] = clock.shown(self, clock.at(self, case, self.time))
         columns["mark"] = np.array(self.marks, dtype=object)[self.mark]
-        extra = {name: values[case] for name, values in self.attributes.items()}
-        return pd.DataFrame(columns | {k: v for k, v in extra.items() if k not in columns})
+        for name, kind in self.field_kinds.items():
+            columns.setdefault(name, as_column(self.fields[name], kind))
+        for name, values in self.attributes.items():
+            columns.setdefault(name, values[case])
+        return pd.DataFrame(columns)
 
     def take(self, indices: ArrayLike) -> Log:
         """The cases at these positions, or where a boolean mask is true. `marks` stays whole."""
@@ -275,10 +290,14 @@ class Log:
 
     def keep(self, events: np.ndarray) -> Log:
         """The same cases, with only the events where this mask is true."""
+        return self._with_events(events, np.concatenate([[0], np.cumsum(self._count(events))]))
+
+    def _with_events(self, events: np.ndarray, offsets: np.ndarray) -> Log:
         return replace(
             self,
-            offsets=np.concatenate([[0], np.cumsum(self._count(events))]),
+            offsets=offsets,
             mark=self.mark[events],
+            fields={name: values[events] for name, values in self.fields.items()},
             time=None if self.time is None else self.time[events],
         )
 
@@ -338,11 +357,8 @@ class Log:
         offsets = np.concatenate([[0], np.cumsum(lengths)])
         events = np.arange(offsets[-1]) + np.repeat(first - offsets[:-1], lengths)
         return replace(
-            self,
+            self._with_events(events, offsets),
             ids=self.ids[cases],
-            offsets=offsets,
-            mark=self.mark[events],
-            time=None if self.time is None else self.time[events],
             origin=self.origin[cases],
             utc_offset=None if self.utc_offset is None else self.utc_offset[cases],
             finished=self.finished[cases],
@@ -357,6 +373,8 @@ class Log:
     def __repr__(self) -> str:
         sizes = {"case": len(self), "event": len(self.mark), "mark": len(self.marks)}
         parts = [f"{n:,} {noun}{'s' * (n != 1)}" for noun, n in sizes.items()]
+        if self.fields:
+            parts.append(f"{len(self.fields)} field{'s' * (len(self.fields) != 1)}")
         parts.append("no time" if self.time is None else f"time in {self.unit or 'plain numbers'}")
         if self.can_end and not self.finished.all():
             parts.append(f"{(~self.finished).sum():,} open")

@@ -57,7 +57,7 @@ def into_cases(rows: Rows, listed: Sequence[str], unit: str | None, start: Any) 
     order, case, newest_first = sort_events(case, None if times is None else times.exact)
     offsets = np.searchsorted(case, np.arange(len(ids) + 1, dtype=np.int32))
     lengths = np.diff(offsets)
-    fields: dict[str, Any] = {"ids": ids.to_numpy(zero_copy_only=False)}
+    of_cases: dict[str, Any] = {"ids": ids.to_numpy(zero_copy_only=False)}
     elapsed = None
     if times is not None:
         unit = unit or times.unit or ("h" if times.dated else None)
@@ -76,7 +76,7 @@ def into_cases(rows: Rows, listed: Sequence[str], unit: str | None, start: Any) 
             origin = np.repeat(begun.values, len(ids))
             offset = None if begun.utc_offset is None else np.repeat(begun.utc_offset, len(ids))
             if len(values) and values.min() < origin[0]:
-                early = quoted(fields["ids"][case[values[order].argmin()]])
+                early = quoted(of_cases["ids"][case[values[order].argmin()]])
                 raise Error(f"start is {start}, but case {early} has an event before that.")
         elapsed = np.empty(len(case))
         # Block by block, since getting the memory for whole columns costs more than the arithmetic.
@@ -84,9 +84,9 @@ def into_cases(rows: Rows, listed: Sequence[str], unit: str | None, start: Any) 
             moments = values[block if isinstance(order, slice) else order[block]]
             elapsed[block] = clock.since(moments, origin.take(case[block]), unit)
         utc_offset = None if offset is None else offset.astype("m8[m]").astype("m8[s]")
-        fields |= {"unit": unit, "origin": origin, "epoch": times.epoch}
-        fields |= {"utc_offset": utc_offset, "zone": zone}
+        of_cases |= {"unit": unit, "origin": origin, "epoch": times.epoch}
+        of_cases |= {"utc_offset": utc_offset, "zone": zone}
     log = Log.from_arrays(
-        lengths, rows.mark[order], rows.marks, elapsed, opens_with_event=start is None, **fields
+        lengths, rows.mark[order], rows.marks, elapsed, opens_with_event=start is None, **of_cases
     )
     return Grouped(log, rows, order, newest_first)

@@ -52,8 +52,18 @@ class Columns:
         return list(dict.fromkeys(name for names in self.roles.values() for name in names))
 
 
-def choose(table: Table, case: Choice, time: Choice, mark: Choice, aside: Sequence[str]) -> Columns:
-    """Settle each role that is None; False means no such column. Columns `aside` are in use."""
+def choose(
+    table: Table,
+    case: Choice,
+    time: Choice,
+    mark: Choice,
+    aside: Sequence[str],
+    fields: Sequence[str],
+) -> Columns:
+    """Settle each role that is None; False means no such column.
+
+    Columns `aside` are in use, though a plain name still gives one a role; `fields` never get one.
+    """
     head, names = table.head, table.head.column_names
     chosen: dict[str, list[str]] = {}
     for role, given in (("case", case), ("time", time), ("mark", mark)):
@@ -65,7 +75,7 @@ def choose(table: Table, case: Choice, time: Choice, mark: Choice, aside: Sequen
     guessed = {"case", "time", "mark"} - chosen.keys()
 
     def free(*others: str) -> list[str]:
-        taken = {*others, *(name for role in chosen.values() for name in role)}
+        taken = {*others, *fields, *(name for role in chosen.values() for name in role)}
         return [name for name in names if name not in taken]
 
     if "time" in guessed:

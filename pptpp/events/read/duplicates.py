@@ -61,7 +61,12 @@ def _sample(case: np.ndarray, cases: int, time: np.ndarray) -> np.ndarray:
 def _events(rows: Rows, which: np.ndarray | slice = slice(None)) -> pd.DataFrame:
     assert rows.times is not None
     time = rows.times.take(which).exact
-    return pd.DataFrame({"case": rows.case[which], "time": time, "mark": rows.mark[which]})
+    kind = rows.mark[which]
+    # Events that differ in a field are as distinct as those that differ in their marks.
+    for values in rows.fields.values():
+        codes, distinct = pd.factorize(values[which], use_na_sentinel=False)
+        kind = pd.factorize(kind.astype(np.int64) * len(distinct) + codes)[0]
+    return pd.DataFrame({"case": rows.case[which], "time": time, "mark": kind})
 
 
 def _without(rows: Rows, copies: np.ndarray, reason: str) -> Rows:

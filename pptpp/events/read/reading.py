@@ -13,13 +13,13 @@ from pptpp.events.log import Log
 from pptpp.events.marks import pool_marks
 from pptpp.events.provenance import Provenance
 from pptpp.events.read import formats
-from pptpp.events.read.attributes import kind_of, kinds_given, read_attribute
 from pptpp.events.read.cases import Grouped, into_cases
 from pptpp.events.read.columns import Choice, Columns, choose
 from pptpp.events.read.duplicates import without_copies
 from pptpp.events.read.names import find
 from pptpp.events.read.rows import located, read_rows
 from pptpp.events.read.stops import latest_by_case, leaving_marks, stop_columns
+from pptpp.events.read.variables import kinds_given, read_variable
 from pptpp.events.values.table import Table
 from pptpp.events.watching.settling import closing_marks, settle, without_marks
 from pptpp.events.watching.timeline import StrayEvent
@@ -41,6 +41,7 @@ def read_log(
     until: Any = None,
     closing: str | Iterable[str] | None = None,
     finished: bool = False,
+    fields: str | Iterable[str] | Mapping[str, Any] | None = None,
     attributes: str | Iterable[str] | Mapping[str, Any] = (),
     bins: Sequence[float] | None = None,
     pool: int | Sequence[str] | None = None,
@@ -70,13 +71,14 @@ def read_log(
         closing: marks that finish a case. By default the log's own silences show which cases may
             still be open.
         finished: take every case as finished.
-        attributes: columns to keep for each case, as of its first event. A dict gives each its
-            kind: "number", "category", or None to tell.
+        fields: columns to keep for each event. A dict gives each its kind: "number", "category",
+            or None to tell.
+        attributes: columns to keep for each case, as of its first event; named as `fields` are.
         bins: edges that turn a numeric mark column into marks.
         pool: marks seen fewer times than this, or named in this list, become one mark.
         lifecycle: keep only events with this transition, or "all"; or "join" to make the
             transition a part of the mark. By default an activity counts once, when it is complete.
-        duplicates: "keep" or "drop" for events of equal case, time and mark. By default the
+        duplicates: "keep" or "drop" for events of equal case, time, mark and fields. By default the
             copies that overlapping exports plainly made are dropped.
         sheet: the sheet of a workbook.
         encoding: that of a text file, such as "cp1250", if it is not told rightly.
@@ -100,11 +102,13 @@ def read_log(
         names = table.head.column_names
         kinds = kinds_given(attributes)
         kept = {given: find(given, names, "an attribute") for given in kinds}
+        field_kinds = kinds_given(fields)
+        carried = {given: find(given, names, "a field") for given in field_kinds}
         roles: dict[str, Any] = {"case": case, "time": time, "mark": mark}
         roles = {role: table.roles.get(role) if v is None else v for role, v in roles.items()}
         stops = stop_columns(until, names)
-        others = list(dict.fromkeys([*kept.values(), *stops]))
-        columns = choose(table, aside=others, **roles)
+        others = list(dict.fromkeys([*carried.values(), *kept.values(), *stops]))
+        columns = choose(table, aside=others, fields=list(carried.values()), **roles)
     # Numbers that count from 0 are not dates, and nor are those said to be seconds. No count of
     # hours is as large as one from 1970, and a model of dates brings the unit "h" to every log.
     epochs = unit not in ("s", "ms") and str(start).strip() not in ("0", "0.0")
@@ -122,6 +126,18 @@ def read_log(
         lifecycle=lifecycle,
         lenient=drop_bad_rows,
     )
+    found = {}
+    for given, column in carried.items():
+        with located(name, table, column):
+            found[given] = read_variable(
+                rows.others[column],
+                rows.source_rows,
+                role="field",
+                name=given,
+                kind=field_kinds[given],
+                decimal=decimal,
+            )
+    rows = replace(rows, fields={given: each.values for given, each in found.items()})
     # Arrow would keep the memory of the columns as text, which is as much as the log will need.
     pa.default_memory_pool().release_unused()
     with located(name):
@@ -131,12 +147,21 @@ def read_log(
     for given, column in kept.items():
         with located(name, table, column):
             written, first = rows.others[column], grouped.first_rows
-            values[given] = read_attribute(given, written, first, decimal, kinds[given])
+            values[given] = read_variable(
+                written, first, role="attribute", name=given, kind=kinds[given], decimal=decimal
+            )
     if values:
         # A smaller file may not show that an attribute is a category.
-        options["attributes"] = {given: kind_of(column) for given, column in values.items()}
+        options["attributes"] = {given: each.kind_name for given, each in values.items()}
     provenance = _provenance(name, table, columns, others, grouped)
-    log = replace(grouped.log, attributes=values, dropped=rows.dropped, provenance=provenance)
+    log = replace(
+        grouped.log,
+        fields={given: each[grouped.order] for given, each in rows.fields.items()},
+        field_kinds={given: each.kind for given, each in found.items()},
+        attributes={given: each.spelt() for given, each in values.items()},
+        dropped=rows.dropped,
+        provenance=provenance,
+    )
     with located(name):
         log = replace(log, closing=closing_marks(log, closing))
         if stops:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -42,6 +42,7 @@ class Rows:
     notes: tuple[str, ...] = ()
     stage: str | None = None
     lifecycle: str | None = None
+    fields: dict[str, np.ndarray] = field(default_factory=dict)
 
     def in_source(self, events: np.ndarray) -> np.ndarray:
         """The source's rows of these events, which are given by index or by a mask."""
@@ -55,6 +56,7 @@ class Rows:
             rows = replace(self, case=self.case[kept], mark=self.mark[kept])
             times = self.times and self.times.take(kept)
             rows = replace(rows, times=times, source_rows=self.in_source(kept))
+            rows = replace(rows, fields={name: each[kept] for name, each in self.fields.items()})
         case, ids = _used(rows.case, len(rows.ids))
         mark, marks = _used(rows.mark, len(rows.marks))
         names = [rows.marks[index] for index in marks]
