@@ -154,12 +154,15 @@ class Partitions:
             if not {name for role in _ROLES for name in names_in(settled.get(role))} <= {*stored}:
                 settled = {}
             reading = {**settled, **model.conventions.reading, **given}
-            asked = names_in(reading.get("attributes"))
-            others = [find(name, list(stored), "an attribute") for name in asked]
+            fields, attributes = (
+                [find(name, list(stored), role) for name in names_in(reading.get(option))]
+                for option, role in (("fields", "a field"), ("attributes", "an attribute"))
+            )
+            others = [*fields, *attributes]
             stop = reading["until"].casefold() if isinstance(reading.get("until"), str) else None
             others += [name for name in stored if name.casefold() == stop]
             roles = {role: reading.get(role) for role in _ROLES}
-            columns = choose(table, aside=others, **roles)
+            columns = choose(table, aside=others, fields=fields, **roles)
         if len(columns.case) != 1 or isinstance(reading.get("pool"), Integral):
             return None
         others += names_in(stage_column(table.head, [n for n in stored if n not in columns.names]))
