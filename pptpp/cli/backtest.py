@@ -98,12 +98,12 @@ def _logs(args: argparse.Namespace, model: Any) -> tuple[Any, Any]:
     if args.split_at is None:
         return log, train
     past, later = log.split_at(args.split_at)
-    if not len(later):
+    if len(past) == len(log):
         split = log.elapsed(args.split_at)
-        if not args.now or any((log.elapsed(now) < split).any() for now in args.now):
+        early = any((log.elapsed(now) < split).any() for now in args.now or ())
+        if early or not (args.now or len(later)):
             raise Error(
                 f"No case starts after {args.split_at}. To score those that were running then, "
-                "such as a stream, give times from then on with --now."
+                "give times from then on with --now."
             )
-        later = log
-    return later, past if train is None else train
+    return later if len(later) else log, past if train is None else train

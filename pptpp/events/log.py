@@ -187,12 +187,14 @@ class Log:
         """How many of each case's waits began before its watch did, of one more than its events.
 
         They are history, and not scored. Which waits those are depends on the past alone, so the
-        likelihood of the others is unbiased however the earlier cases came to be in the log.
+        likelihood of the others is unbiased however the earlier cases came to be in the log. A
+        stream also scores the wait that was under way, so that each of its later events counts.
         """
         begin = self.watch.begin
         if self.time is None or not begin.any():
             return np.zeros_like(self.lengths)
-        return (begin > 0) + self._count(self.time < np.repeat(begin, self.lengths))
+        under_way = begin > (self.watch.end if self.watch.unbroken else 0)
+        return under_way + self._count(self.time < np.repeat(begin, self.lengths))
 
     @cached_property
     def gaps(self) -> np.ndarray:
@@ -310,6 +312,14 @@ class Log:
 
         That a case had no later event is itself knowledge of the future, so an earlier case is
         finished only by a closing mark. A model learns other endings from silence.
+
+        Where the log is one long sequence, or a few, the second part also has those that go on:
+        whole, with their events up to `moment` as history, which is read and not scored.
+
+        >>> stream = Log.from_arrays([5], [0] * 5, ["quake"], [0, 1, 2, 3, 4], can_end=False)
+        >>> past, later = stream.split_at(2.5)
+        >>> past.lengths, later.lengths, later.unwatched
+        (array([3]), array([5]), array([3]))
         """
         if self.time is None:
             raise Error("This log has no times, so it can only be split by case.")
@@ -322,8 +332,14 @@ class Log:
         horizon = np.where(self.closed, elapsed, np.minimum(elapsed, self.watch.end))
         until = cut if self.until is None else self.until
         until = until if isinstance(until, str) else min(cut, until)
-        past = self.take(begun).cut(horizon[begun])
-        return replace(past, until=until, watch=replace(past.watch, grace=0.0)), self.take(~begun)
+        known = self.cut(horizon)
+        past = replace(known, until=until, watch=replace(known.watch, grace=0.0)).take(begun)
+        if not splits.streams_go_on(self.lengths, known.lengths, begun):
+            return past, self.take(~begun)
+        # An event at the very moment is in the first part, so the watch begins just after it.
+        begin = np.maximum(self.watch.begin, np.nextafter(elapsed, np.inf))
+        later = replace(self, watch=replace(self.watch, begin=begin, unbroken=True))
+        return past, later.take(elapsed < np.where(self.closed, self.last, self.watch.end))
 
     def windows(self, events: int) -> Log:
         """Cut long cases into consecutive windows of `events` events, each a case of its own.

@@ -40,6 +40,7 @@ class Watch:
         weight: [cases], how many cases each stands for; above 1 where the like were left out.
         grace: how far `now` may pass `end`: 0 if the end was given.
         lapses: if silence decided which cases are finished, the rule (see `watching.lapses`).
+        unbroken: whether the wait that was under way at `begin` is scored, as a stream's is.
     """
 
     begin: np.ndarray
@@ -47,6 +48,7 @@ class Watch:
     weight: np.ndarray
     grace: float = math.inf
     lapses: Mapping[str, float] | None = None
+    unbroken: bool = False
 
     @classmethod
     def until(cls, end: np.ndarray, grace: float = math.inf) -> "Watch":

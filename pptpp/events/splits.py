@@ -7,6 +7,10 @@ import numpy as np
 
 from pptpp.errors import Error
 
+# Among this many events of a case, the one wait that spans a given time hardly counts.
+_LONG = 50
+_FEW = 20
+
 
 class Windows(NamedTuple):
     """For each window: its case, its number in that case from 0, its first event and its length."""
@@ -32,6 +36,22 @@ def deal(cases: int, fractions: Sequence[float], seed: int) -> list[np.ndarray]:
         sizes[sizes.argmax()] -= 1
     shuffled = np.random.default_rng(seed).permutation(cases)
     return [np.sort(part) for part in np.split(shuffled, np.cumsum(sizes)[:-1])]
+
+
+def are_streams(lengths: np.ndarray) -> bool:
+    """Whether cases of these lengths are one sequence, or long ones."""
+    return len(lengths) == 1 or bool(lengths.sum() >= _LONG * len(lengths))
+
+
+def streams_go_on(lengths: np.ndarray, earlier: np.ndarray, begun: np.ndarray) -> bool:
+    """Whether what follows a split is the rest of a few cases, or mostly that of long ones.
+
+    `earlier` counts each case's events up to the split, by which some had `begun`.
+    """
+    if len(lengths) < _FEW:
+        return are_streams(lengths) or bool(begun.all())
+    later = lengths - earlier
+    return are_streams(lengths) and bool(later[begun].sum() > later[~begun].sum())
 
 
 def windows(offsets: np.ndarray, events: int, overlap: int) -> Windows:

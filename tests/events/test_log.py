@@ -100,6 +100,18 @@ def test_a_split_by_time_gives_what_an_export_would_have_shown(closing):
     assert len(later) == 30 - len(past) > 0 and later.origin.min() > 150
 
 
+@pytest.mark.parametrize("starts", [[0], [0, 0, 3], [0, 10, 85]])
+def test_the_parts_of_long_streams_score_each_event_after_since_once(starts):
+    cases = [[(start + at // 2, "tick") for at in range(200)] for start in starts]
+    log = read_log(cases, since=20, until="last")
+    train, rest = log.split_at(60)
+    parts = (train, *rest.split_at(80))
+    times = log.to_frame()["time"]
+    for part, span in zip(parts, [(20, 60), (61, 80), (81, 200)], strict=True):
+        assert (part.lengths - part.unwatched).sum() == times.between(*span).sum()
+        assert len(part.mark) == (times <= span[1]).sum()
+
+
 @pytest.mark.parametrize("start", [None, 0])
 @pytest.mark.parametrize("size", [2, 7, 1000])
 def test_windows_hold_every_gap_and_the_last_silence_once(start, size):

@@ -58,7 +58,7 @@ class Question:
         """All cuts of `log` (see `Moments.within`), and whether what follows each was `fitted`."""
         cuts = self.moments.within(log, self.factor(log))
         # Before its watch began, a case is in the log only for having lasted.
-        cuts = cuts[cuts["age"] >= log.watch.begin[cuts["index"]]]
+        cuts = cuts[cuts["age"] * (1 + 1e-9) >= log.watch.begin[cuts["index"]]]
         seen = np.full(len(log), -np.inf)
         for known, end in self.learnt:
             seen = np.maximum(seen, seen_until(log, known, end))

@@ -14,6 +14,7 @@ from pptpp.events import clock
 from pptpp.events.log import Log
 from pptpp.events.marks import spelling
 from pptpp.events.provenance import Watch
+from pptpp.events.splits import are_streams
 from pptpp.events.values.table import names_in
 from pptpp.events.watching import timeline
 from pptpp.events.watching.lapses import find_lapses, lapsed
@@ -48,6 +49,8 @@ def settle(
             log = replace(log, watch=replace(log.watch, grace=timeline.longest_pause(log, ago)))
     log = _with_endings(log, stream, until is not None, finished, shared)
     began = None if since is None else _since(log, since)
+    if began is not None and are_streams(log.lengths):
+        log = replace(log, watch=replace(log.watch, unbroken=True))
     if shared and log.until != "last":
         return allow_for_selection(log, began)
     return replace(log, watch=replace(log.watch, begin=unwatched_time(log, began)))

@@ -239,3 +239,5 @@ def test_a_stream_is_scored_after_its_split(tmp_path, capsys, monkeypatch):
     )
     assert main([*line, "--now", "990"]) == 2
     assert "from then on" in capsys.readouterr().err
+    assert main([*line, "--cuts", "5"]) == 0
+    assert pd.read_csv("cuts.csv")["now"].min() >= 1000
