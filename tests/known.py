@@ -1,4 +1,4 @@
-"""Three small models with known answers, written as a user would write them."""
+"""Four small models with known answers, written as a user would write them."""
 
 import json
 import os
@@ -17,8 +17,8 @@ NONE = 5  # the state before any event
 class Known(pptpp.Model):
     """Holds its tables as buffers, and counts the rows that `emit` and `update` see."""
 
-    def __init__(self, tables, unit=None):
-        super().__init__(marks=list("abcde"), unit=unit)
+    def __init__(self, tables, unit=None, fields=None):
+        super().__init__(marks=list("abcde"), unit=unit, fields=fields)
         for name, table in tables.items():
             self.register_buffer(name, torch.as_tensor(table))
         self.emitted = self.updated = 0
@@ -62,6 +62,28 @@ class Clinic(Known):
         pyro.sample("mark", dist.Categorical(logits=logits))
 
 
+class Shop(Known):
+    """The state is the last mark, and whether that event had an amount of 50 or more."""
+
+    def __init__(self, tables):
+        super().__init__(tables, "h", {"amount": float, "team": ["north", "south", "west"]})
+
+    def start(self, cases):
+        return super().start(cases) * 0, super().start(cases)
+
+    def emit(self, state):
+        self.emitted += len(state[0])
+        pyro.sample("end", dist.Bernoulli(self.end[state[1]]))
+        pyro.sample("gap", dist.Exponential(self.rate[state]))
+        mark = pyro.sample("mark", dist.Categorical(self.probs[state]))
+        pyro.sample("has amount", dist.Bernoulli(self.has[mark]))
+        pyro.sample("amount", dist.LogNormal(self.loc[state[0], mark], self.scale[mark]))
+        pyro.sample("team", dist.Categorical(self.team[mark]))
+
+    def update(self, state, event):
+        return (event.fields["amount"] >= 50).long(), super().update(state, event)
+
+
 def random_chain(seed=0):
     """A second-order chain whose last mark, e, is rare."""
     weights = torch.rand(6, 6, 5, generator=torch.Generator().manual_seed(seed)) + 0.1
@@ -79,7 +101,25 @@ def random_desk(seed=0):
     return Desk({"end": end, "rate": rate, "probs": weights / weights.sum(-1, keepdim=True)}, "h")
 
 
-def oracles(data):
+def steady_shop(rate=2.0, end=0.0):
+    """A compound Poisson process: each event is an a or a b, whatever came before.
+
+    Every a has an amount, log-normal (3, 1), and half of the b, log-normal (2, 0.5).
+    """
+    return Shop(
+        {
+            "end": [end] * 5 + [0.0],
+            "rate": torch.full((2, 6), rate),
+            "probs": torch.tensor([0.25, 0.75, 0, 0, 0]).expand(2, 6, 5),
+            "has": [1.0, 0.5, 0, 0, 0],
+            "loc": [[3.0, 2, 0, 0, 0]] * 2,
+            "scale": [1.0, 0.5, 1, 1, 1],
+            "team": [[0.2, 0.3, 0.5]] * 5,
+        }
+    )
+
+
+def oracles(data, file="answers.jsonl"):
     """The models and the lines of known answers in the folder beside the real logs."""
     folder = data.parent / "oracles"
     tables = json.loads((folder / "models.json").read_text())
@@ -87,8 +127,9 @@ def oracles(data):
         "chain": Chain(tables["chain"]),
         "desk": Desk(tables["desk"], "h"),
         "clinic": Clinic(tables["clinic"], "h"),
+        "shop": Shop(json.loads((folder / "shop.json").read_text())),
     }
-    lines = (folder / "answers.jsonl").read_text(encoding="utf-8").splitlines()
+    lines = (folder / file).read_text(encoding="utf-8").splitlines()
     models = {name: model.to(DEVICE) for name, model in models.items()}
     return models, [json.loads(line) for line in lines]
 

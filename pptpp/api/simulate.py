@@ -60,6 +60,8 @@ def simulate(
         futures.mark,
         model.marks,
         futures.time if sites.timed else None,
+        fields=futures.fields,
+        field_kinds=model.fields,
         unit=model.unit if sites.timed else None,
         origin=np.resize(origin, n),
         utc_offset=None if past.utc_offset is None else past.utc_offset.repeat(n),

@@ -159,8 +159,8 @@ def _replica(
     until, most = _watching(model, sites, log)
     counts, last = np.zeros((len(log), len(model.marks)), int), np.zeros(len(log))
     for step, stride in enumerate(walk_new_cases(model, sites, data.cases, streams, until.max())):
-        parts = stride.path, stride.mark, stride.time
-        case, mark, when = (part[stride.goes].cpu().numpy() for part in parts)
+        parts = stride.path[stride.goes], stride.event.mark, stride.event.time
+        case, mark, when = (part.cpu().numpy() for part in parts)
         seen = (when <= until[case]) & (step < most[case])
         if not seen.any():
             break

@@ -33,7 +33,7 @@ import torch
 from pptpp.montecarlo import Streams
 from pptpp.protocol import Event, Model, Sites, State, probe, running
 from pptpp.protocol.latents import advance, begin, stream_scores
-from pptpp.protocol.transition import Window, transition
+from pptpp.protocol.transition import Window
 from pptpp.query import Compiled, Graph
 
 
@@ -115,14 +115,14 @@ def branch(
     """
     graph.expand(np.array([particle.node]))
     last_moment, late_node = deadline(graph, particle)
-    limit, share = torch.tensor([[last_moment - particle.time], [level]], dtype=torch.float64)
-    window = Window(limit=limit, opening=torch.tensor([opening]))
-    moved = transition(model, sites, particle.state, 1, window, lambda gap: gap.draw(share))
+    last, share = torch.tensor([[particle.time], [level]], dtype=torch.float64)
+    window = Window(limit=last_moment - last, opening=torch.tensor([opening]))
+    moved = window.transition(model, sites, particle.state, last, lambda gap: gap.draw(share))
     decided = [
         (particle.weight * float(moved.end), int(graph.ending[particle.node]), particle.clocks),
         (particle.weight * float(moved.late), late_node, particle.clocks),
     ]
-    children, time = [], particle.time + moved.gap
+    children, time = [], moved.time
     for mark, chance in enumerate(moved.marks[0].tolist()):
         weight = particle.weight * float(moved.goes) * chance
         node, clocks = graph.step(particle.node, particle.clocks, mark, float(time))

@@ -68,7 +68,7 @@ def restrict(
 ) -> tuple[Fork, list[Decided]]:
     """Split each particle's weight among an ending, a late event and each mark after its gap."""
     example, weight = task.classes[0], particles.weight
-    time = particles.time + moved.gap - task.zero[particles.cases.index]
+    time = moved.time - task.zero[particles.cases.index]
     goes = (weight * moved.goes)[:, None]
     mass = (moved.marks @ task.membership).mul_(goes)
     waited, is_open, decided = [], [], []

@@ -166,9 +166,7 @@ class _Rounds:
             slack = torch.where(short | self.interacting, 1.0, 1 - _SLACK)
             size = torch.where(cost > 0, (slack * aim - self.first_calls) / cost, 1.0)
             size = size.clamp(1, self.most_rows // (2 if self.twist else 1)).long() * self.active
-            done = self._round(
-                Schedule(size, aim, self.limit, self.most_rows, profile, self.interacting)
-            )
+            done = self._round(self._schedule(size, aim, self.limit, profile))
             allowance = self._enter(done).minimum(self.limit)
             self.active &= done.end.progress.spent >= _EXHAUSTED * size * cost
             profile = self._profile(done)
@@ -197,9 +195,13 @@ class _Rounds:
             (each + before).floor() for each in (calls, self.effort.budget * _DEEP_PILOT_SHARE)
         )
         size = size.long() * self.active
-        return self._profile(
-            self._round(Schedule(size, aim, limit, self.most_rows, None, self.interacting))
-        )
+        return self._profile(self._round(self._schedule(size, aim, limit, None)))
+
+    def _schedule(
+        self, size: Tensor, aim: Tensor, limit: Tensor, profile: Profile | None
+    ) -> Schedule:
+        calls = self.task.sites.event_calls
+        return Schedule(size, aim, limit, self.most_rows, profile, self.interacting, calls)
 
     def _profile(self, done: Trajectory) -> Profile:
         return Profile.measured(
@@ -213,7 +215,9 @@ class _Rounds:
 
     def _cost(self, profile: Profile) -> Tensor:
         """The calls that one more particle of a round's size takes."""
-        return profile.cost(int(shares_first_call(self.task, self.engine))) + self.filtering
+        shared = int(shares_first_call(self.task, self.engine))
+        again = profile.cost(0) * (self.task.sites.event_calls - 1)
+        return profile.cost(shared) + again + self.filtering
 
     def _round(self, schedule: Schedule) -> Trajectory:
         streams = self.task.present.streams.at(next(self.numbers))

@@ -17,9 +17,9 @@ from pptpp.engines.task import Task
 from pptpp.errors import Error
 from pptpp.estimates.outcomes import OPEN
 from pptpp.montecarlo import Streams
-from pptpp.protocol import Event
-from pptpp.protocol.latents import advance, stream_scores
-from pptpp.protocol.transition import NextGap, Transition, Window, transition
+from pptpp.protocol.latents import stream_scores
+from pptpp.protocol.replay import Drawn
+from pptpp.protocol.transition import NextGap, Transition
 
 # A silence longer than any in the training log is an ordinary light tail, and is left to the model,
 # while it has under the first share of a particle's step, or under the second of a whole case.
@@ -89,6 +89,8 @@ def step(setting: Round, before: Position) -> tuple[Position, Generation]:
         twist = twist.advance(fork, kept)
 
     after = _update(setting, particles, moved, fork, kept, progress.steps)
+    if task.sites.event_calls > 1:
+        progress = replace(progress, spent=progress.spent + after.cases.sizes)
     # Only a distribution or a quantile needs each value, and not just their totals.
     pairs = zip(task.queries, decided, strict=True)
     leaves = [each if query.kind in ("distribution", "quantile") else None for query, each in pairs]
@@ -122,10 +124,12 @@ def _emit(
     if first and shares_first_call(setting.task, setting.engine):
         asked, source = cases.edges[cases.index].unique_consecutive(return_inverse=True)
         state, window = model.select(particles.state, asked), particles.window.take(asked)
-        shared = transition(model, sites, state, len(asked), window, draw)
+        shared = window.transition(model, sites, state, particles.time[asked], draw)
         return shared.take(source), cases.sizes > 0
     window = replace(particles.window, limit=limit if proposal.restricts else None)
-    moved = transition(model, sites, particles.state, len(particles), window, draw)
+    moved = window.transition(
+        model, sites, particles.state, particles.time, draw, particles.uniforms
+    )
     moved.check_possible(particles.weight)
     if not proposal.restricts:
         goes, mark = moved.realise(particles.uniforms("mark"))
@@ -181,14 +185,14 @@ def _select(
     stopped, weight = width <= 0, fork.weight
     if stopped.any():
         weight, score = (part * ~stopped[cases.index, None] for part in (weight, score))
-    diverge = sites.timed or sites.latent
+    diverge = sites.timed or sites.latent or sites.fields
     kept = selection.select(Children(particles, moved.gap, weight, score, by_run, diverge))
     if not isinstance(kept, Kept):
         raise Error(
             f"{type(selection).__name__}.select must return what a method of its children does, "
             f"such as children.sample(), and not a {type(kept).__name__}."
         )
-    left = setting.schedule.limit - progress.spent
+    left = setting.schedule.left(progress)
     if not selection.unbiased:
         stopped = stopped | (cases.take(kept.row).sizes > left)
     elif len(kept.row) > left.min():
@@ -227,21 +231,21 @@ def _update(
 ) -> Population:
     task, row, streams = setting.task, kept.row, setting.streams.at(steps)
     cases, runs = particles.cases.take(row), particles.runs.take(row)
-    event = Event(gap=moved.seen[row], mark=kept.mark, time=particles.time[row] + moved.gap[row])
+    state = task.model.select(particles.state, row) if len(row) else None
+    drawn = Drawn(task.model, lambda site: streams.uniforms(site, cases.index, cases.rank))
+    event = moved.events(task.model, state, row, kept.mark, drawn)
     cursors = tuple(
         tracker.step(cursor.take(row), kept.mark, fork.time[row])
         for tracker, cursor in zip(task.trackers, fork.cursors, strict=True)
     )
-    state = None
     if len(row):
         scores = stream_scores(streams, cases.index, cases.rank)
-        state = task.model.select(particles.state, row)
-        state = advance(task.model, task.sites, state, event, scores)
+        state = moved.update(task.model, task.sites, state, row, event, scores)
     return Population(
         state=state,
         weight=kept.weight,
         time=event.time,
-        window=Window(),
+        window=particles.window.after(moved, row, event),
         cursors=cursors,
         whole=particles.whole[row] & (kept.chance == 1),
         cases=cases,

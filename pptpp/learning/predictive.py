@@ -78,6 +78,9 @@ def _blended(model: Model, draws: list[Draw], log_weight: Tensor, scores: list[S
     )
     marks = [each.sites["mark"].probs.expand(len(end), -1) for each in scores]
     timed = "gap" in scores[0].sites
+    fields = {
+        name: torch.stack([each.fields[name] for each in scores], 1) for name in scores[0].fields
+    }
     return blend(
-        log_weight, (end, gap, mark), torch.stack(marks, 1), log_survival if timed else None
+        log_weight, (end, gap, mark), torch.stack(marks, 1), log_survival if timed else None, fields
     )

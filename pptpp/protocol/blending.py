@@ -1,6 +1,6 @@
 """The scores of a mixture: of particles, or of draws from a posterior."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from torch import Tensor, distributions
@@ -23,14 +23,16 @@ def blend(
     scores: tuple[Tensor, Tensor, Tensor],
     marks: Tensor,
     log_survival: Callable[[Tensor], Tensor] | None,
+    fields: Mapping[str, Tensor],
 ) -> Scores:
     """Each site's score given the sites before it, for parts with `log_weight` [rows, parts].
 
-    The parts have `scores` (end, gap, mark), each [rows, parts], and the chances `marks`
-    [rows, parts, marks]. `log_survival` maps gaps [rows] to [rows, parts]; None without time.
+    The parts have `scores` (end, gap, mark) and those of `fields`, each [rows, parts], and the
+    chances `marks` [rows, parts, marks]. `log_survival` maps gaps [rows] to [rows, parts]; None
+    without time.
     """
     weights, blended = [log_weight.log_softmax(1)], []
-    for score in scores:
+    for score in (*scores, *fields.values()):
         joint = weights[-1] + score
         blended.append(joint.logsumexp(1))
         weights.append(joint - blended[-1][:, None])
@@ -38,4 +40,5 @@ def blend(
     sites: dict[str, object] = {"mark": distributions.Categorical(chances, validate_args=False)}
     if log_survival is not None:
         sites["gap"] = _Gaps(weights[1], log_survival)
-    return Scores(blended[0], blended[1], blended[2], sites)
+    end, gap, mark, *values = blended
+    return Scores(end, gap, mark, sites, fields=dict(zip(fields, values, strict=True)))

@@ -33,6 +33,8 @@ def describe(model: Stepwise) -> str:
         facts["time"] = unit + ", on the calendar" * conventions.dated if sites.timed else "none"
         closing = f", closed by {_listed(conventions.closing)}" if conventions.closing else ""
         facts["endings"] = f"cases end{closing}" if sites.ends else "none"
+    if model.fields:
+        facts["fields"] = _listed(tuple(model.fields))
     if conventions.attributes:
         facts["attributes"] = _listed(tuple(each.name for each in conventions.attributes))
     facts["parameters"] = f"{sum(weight.numel() for weight in model.parameters()):,}"

@@ -147,4 +147,5 @@ def _blended(log_weight: Tensor, scores: Scores, kept: Tensor) -> Scores:
         (by_case(scores.end), by_case(scores.gap), by_case(scores.mark)),
         by_case(scores.sites["mark"].probs.expand(log_weight.numel(), -1)),
         log_survival if "gap" in scores.sites else None,
+        {name: by_case(each) for name, each in scores.fields.items()},
     )

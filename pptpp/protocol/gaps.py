@@ -64,11 +64,11 @@ def given_probs(distribution: Any) -> bool:
     return "probs" in vars(distribution) and not distribution.probs.requires_grad
 
 
-def _bounds(distribution: Any) -> tuple[Any, Any]:
-    """The least and the greatest gap that a distribution allows; None where it does not say."""
+def bounds_of(distribution: Any) -> tuple[Any, Any]:
+    """The least and the greatest value that a distribution allows; None where it does not say."""
     if getattr_static(distribution, "support", None) is _TRANSFORMED_SUPPORT:
         # Its own `support` is all that its last transform could give.
-        low, high = _bounds(distribution.base_dist)
+        low, high = bounds_of(distribution.base_dist)
         ends = [
             torch.as_tensor(0.0 if low is None else low),
             torch.as_tensor(math.inf if high is None else high),
@@ -167,7 +167,7 @@ class GenericGap:
 
     def __init__(self, distribution: Any) -> None:
         self.distribution = distribution
-        self.lowest, self.highest = _bounds(distribution)
+        self.lowest, self.highest = bounds_of(distribution)
         signed = self.lowest is not None and (torch.as_tensor(self.lowest) < 0).any()
         if signed and (distribution.cdf(torch.zeros(())) > 1e-6).any():
             raise Error(

@@ -9,24 +9,25 @@ resolution, a step scores
     an ending     e + (1 - e) S(∞)
     a silence s   e + (1 - e) S(max(s, r))
 
+An event's fields multiply its score by p(has) for each site "has …", and p(value) for each value.
 On a coarse clock, f and S are those of the recorded gap (see `ticks`), and a tie is like any event.
 """
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
-from pyro.poutine.messenger import Messenger
 from torch import Tensor
 from torch.nn.functional import logsigmoid, pad
 
+from pptpp.protocol.fields import blanked, filled, has_value, support_of
 from pptpp.protocol.gaps import FOREVER, gap_of, given_probs
 from pptpp.protocol.latents import NoLatents, begin
 from pptpp.protocol.mixture import LogNormalMixture
 from pptpp.protocol.records import Histories, Record
-from pptpp.protocol.sites import SITES
+from pptpp.protocol.replay import Recorded, Replay
 from pptpp.protocol.states import State
 from pptpp.protocol.stepwise import Stepwise
 from pptpp.protocol.ticks import recorded_gap
@@ -47,10 +48,12 @@ class Steps:
     tie: Tensor
     finished: Tensor
     silence: Tensor
+    fields: dict[str, Tensor]
 
     def take(self, *index: Any) -> "Steps":
         """The steps at `index`."""
-        return Steps(*(getattr(self, each.name)[index] for each in fields(self)))
+        parts = {name: part[index] for name, part in vars(self).items() if name != "fields"}
+        return Steps(**parts, fields={name: each[index] for name, each in self.fields.items()})
 
     @property
     def scored(self) -> Tensor:
@@ -60,7 +63,7 @@ class Steps:
 
 @dataclass(frozen=True)
 class Scores:
-    """The log-likelihood of each step in three parts, with the distribution at each site.
+    """The log-likelihood of each step by site, with the distribution at each site.
 
     A silence counts towards `end` if the model has that site, and otherwise towards `gap`. A
     case's first step also has the log probability of the sites that `start` observes.
@@ -71,11 +74,12 @@ class Scores:
     mark: Tensor
     sites: dict[str, Any]
     start: Tensor | float = 0.0
+    fields: dict[str, Tensor] = field(default_factory=dict)
 
     @property
     def total(self) -> Tensor:
         """The log-likelihood of each step."""
-        return self.end + self.gap + self.mark + self.start
+        return self.end + self.gap + self.mark + self.start + sum(self.fields.values())
 
 
 def steps_of(model: Stepwise, record: Record) -> Steps:
@@ -92,30 +96,18 @@ def steps_of(model: Stepwise, record: Record) -> Steps:
     past_ties = model.conventions.past_ties or record.resolution
     silence = torch.where(silent, record.silence[:, None].clamp(min=past_ties), 0.0)
     tie = event & waits & (gap < 0.75 * record.resolution)
-    return Steps(gap, pad(events.mark, (0, 1)), event, event & waits, tie, finished, silence)
-
-
-class _Replay(Messenger):
-    """Gives `emit` the recorded values, and keeps the distributions."""
-
-    def __init__(self, steps: Steps) -> None:
-        super().__init__()
-        ended = torch.zeros_like(steps.gap, dtype=torch.float32)
-        self.values = {"end": ended, "gap": steps.gap, "mark": steps.mark}
-        self.sites: dict[str, Any] = {}
-
-    def _pyro_sample(self, msg: Any) -> None:
-        if msg["name"] in SITES:
-            self.sites[msg["name"]], msg["value"] = msg["fn"], self.values[msg["name"]]
-            msg["done"] = msg["stop"] = True
+    fields = {name: blanked(pad(each, (0, 1)), event) for name, each in events.fields.items()}
+    mark = pad(events.mark, (0, 1))
+    return Steps(gap, mark, event, event & waits, tie, finished, silence, fields)
 
 
 def score(model: Stepwise, state: State, steps: Steps, resolution: float) -> Scores:
     """Score one step for each row of `state`."""
-    with _Replay(steps) as replay:
+    with Replay(model, steps.gap, steps.mark, Recorded(steps.fields)) as replay:
         model.emit(state)
     sites = replay.sites
-    mark = torch.where(steps.event, _log_mark(sites["mark"], steps.mark), 0.0).double()
+    fields = {name: _log_field(name, sites, steps) for name in model.fields}
+    mark = torch.where(steps.event, _log_class(sites["mark"], steps.mark), 0.0).double()
     end = gap = nothing = torch.zeros_like(mark)
     silent = steps.silence > 0
     # The log chance that a case which goes on shows no event for as long as it was watched.
@@ -136,13 +128,28 @@ def score(model: Stepwise, state: State, steps: Steps, resolution: float) -> Sco
     else:
         silent = torch.zeros_like(silent)
     if "end" not in sites:
-        return Scores(end, gap + torch.where(silent, unseen, 0.0), mark, sites)
-    ends, goes_on = _log_end(sites["end"], nothing)
+        return Scores(end, gap + torch.where(silent, unseen, 0.0), mark, sites, fields=fields)
+    ends, goes_on = _log_yes_no(sites["end"], nothing)
     last = steps.finished | silent
     stops = torch.logaddexp(torch.where(last, ends, 0.0), goes_on + unseen)
-    return Scores(
-        torch.where(last, stops, torch.where(steps.waited, goes_on, 0.0)), gap, mark, sites
-    )
+    end = torch.where(last, stops, torch.where(steps.waited, goes_on, 0.0))
+    return Scores(end, gap, mark, sites, fields=fields)
+
+
+def _log_field(name: str, sites: dict[str, Any], steps: Steps) -> Tensor:
+    """The log-likelihood of having the field or not, and of its value."""
+    law, value = sites[name], steps.fields[name]
+    present = has_value(value)
+    if value.is_floating_point():
+        # A stand-in for an impossible value keeps NaN out of the other rows' gradient.
+        possible = support_of(law).check(filled(law, value))
+        score = law.log_prob(filled(law, blanked(value, possible))).where(possible, -math.inf)
+    else:
+        score = _log_class(law, filled(law, value))
+    score = score.double().where(present, 0.0)
+    if (has := sites.get(f"has {name}")) is not None:
+        score = score + torch.where(present, *_log_yes_no(has, torch.zeros_like(score)))
+    return score.where(steps.event, 0.0)
 
 
 def _log(chance: Tensor) -> Tensor:
@@ -155,7 +162,7 @@ def _from_probs(fn: Any) -> bool:
     return "logits" not in vars(fn) or given_probs(fn)
 
 
-def _log_end(fn: Any, like: Tensor) -> tuple[Tensor, Tensor]:
+def _log_yes_no(fn: Any, like: Tensor) -> tuple[Tensor, Tensor]:
     if _from_probs(fn):
         chance = fn.probs + like
         return _log(chance), _log(1 - chance)
@@ -163,7 +170,7 @@ def _log_end(fn: Any, like: Tensor) -> tuple[Tensor, Tensor]:
     return logsigmoid(logit), logsigmoid(-logit)
 
 
-def _log_mark(fn: Any, mark: Tensor) -> Tensor:
+def _log_class(fn: Any, mark: Tensor) -> Tensor:
     probs = _from_probs(fn)
     table = fn.probs if probs else fn.logits
     value = table.expand(len(mark), -1).gather(1, mark[:, None])[:, 0]

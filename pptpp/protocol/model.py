@@ -11,7 +11,8 @@ class Model(Stepwise):
     """A model of marked events in time. Write `start`, `emit` and `update`; the rest is optional.
 
     `marks` names the kinds of event, and `unit` is the unit of the gaps (`"h"`, `"min"`, ...), or
-    None for plain numbers.
+    None for plain numbers. `fields` names the values that events carry, each a number or one of
+    some levels: `{"amount": float, "team": ["north", "south"]}`.
     """
 
     def forward(

@@ -11,10 +11,12 @@ from torch.overrides import TorchFunctionMode
 
 from pptpp.errors import Error, quoted, suggestion
 from pptpp.montecarlo import from_scores
+from pptpp.protocol.fields import quantile, support_of
 from pptpp.protocol.isolation import Fixed, running
 from pptpp.protocol.latents import Latents
 from pptpp.protocol.priors import draw_priors, hold, priors
 from pptpp.protocol.records import Event
+from pptpp.protocol.replay import Drawn, with_fields
 from pptpp.protocol.sites import SITES, Sites, emit, gap_dtype
 from pptpp.protocol.states import tensors_of
 from pptpp.protocol.stepwise import Stepwise
@@ -83,6 +85,24 @@ class _Probed(Latents):
             self.draws.expected = False
 
 
+class _ProbedFields(Drawn):
+    """Notes the constraint on each number, and whether all can be drawn from uniforms."""
+
+    def __init__(self, model: Stepwise, like: Tensor) -> None:
+        super().__init__(model, lambda site: like.double() / 2)
+        self.draws, self.invertible = _Draws(f"{type(model).__name__}.emit"), True
+        self.supports: dict[str, Any] = {}
+
+    def _number(self, name: str, law: Any, uniform: Tensor) -> Tensor:
+        if not tensors_of(list(vars(support := support_of(law)).values())):
+            self.supports[name] = support
+        try:
+            return quantile(law, uniform)
+        except NotImplementedError:
+            self.invertible = False
+            return torch.ones_like(uniform)
+
+
 def _probe(model: Stepwise, rows: int, fixed: Mapping[str, Fixed]) -> Sites:
     name = type(model).__name__
     with _Probed(model, "start", rows) as start, start.draws:
@@ -96,6 +116,11 @@ def _probe(model: Stepwise, rows: int, fixed: Mapping[str, Fixed]) -> Sites:
     dtype = gap_dtype(emission.gap, model) if timed else torch.get_default_dtype()
     ones = torch.ones(rows, device=model.device)
     event = Event(gap=ones.to(dtype), mark=ones.long() - 1, time=ones.double())
+    fields = _ProbedFields(model, ones)
+    second_pass = bool(model.fields) and not model.overrides("emit_fields")
+    if model.fields:
+        with fields.draws:
+            event = with_fields(model, state, event, fields)
     with _Probed(model, "update", rows) as update, update.draws:
         model.update(state, event)
     if _versions(state) != before:
@@ -110,11 +135,14 @@ def _probe(model: Stepwise, rows: int, fixed: Mapping[str, Fixed]) -> Sites:
         latent=bool(start.drawn or update.drawn),
         dynamic=bool(update.drawn),
         static={site: start.continuous.get(site, 0) for site in static},
-        invertible=start.invertible and update.invertible,
+        invertible=start.invertible and update.invertible and fields.invertible,
         observes=start.log_weight.dim() > 0 or any(each.observed for each in fixed.values()),
         fixed=fixed,
         gap_dtype=dtype,
-        calls=rows,
+        calls=rows * (1 + second_pass),
+        fields=bool(model.fields),
+        supports=fields.supports,
+        event_calls=1 + second_pass,
     )
 
 
@@ -143,11 +171,11 @@ def _check_parameters(model: Stepwise) -> None:
 
 def _check_fixed(model: Stepwise, fixed: Mapping[str, Fixed], known: list[str]) -> None:
     for site in fixed:
-        if re.sub(r"_\d+$", "", site) in SITES:
+        if re.sub(r"_\d+$", "", site).removeprefix("has ") in (*SITES, *model.fields):
             raise Error(
                 f"poutine.condition and poutine.do cannot fix the site {quoted(site)}, which is "
                 "part of an event. Give what has happened as the history, or state a condition in "
-                "the query, as in P(F | X[1] = a)."
+                "the query, as in P(F | X[1] = a), or a plan, as in P(F | do(a at 2h))."
             )
         if site not in known:
             raise Error(

@@ -10,6 +10,7 @@ from pyro.poutine.messenger import Messenger
 from torch import BoolTensor, Tensor
 
 from pptpp.errors import Error, quoted
+from pptpp.protocol.fields import blanked, filled
 from pptpp.protocol.filtering import filtered
 from pptpp.protocol.likelihood import score, score_all, steps_of
 from pptpp.protocol.priors import draw_priors, hold
@@ -64,6 +65,8 @@ def _observe(model: Stepwise, record: Record) -> None:
                     for site, value in zip(SITES, values, strict=True):
                         if site in scores.sites:
                             _observed(site, value, getattr(scores, site))
+                    for site, value in steps.fields.items():
+                        _observed(site, value.nan_to_num(), scores.fields[site])
                 if position < longest:
                     with poutine.mask(mask=cast(BoolTensor, position < histories.length)):
                         state = model.update(state, histories.event(slice(None), position))
@@ -77,7 +80,8 @@ def _observed(site: str, value: Tensor, log_likelihood: Tensor) -> None:
 class _Drawn(_Numbered):
     """Lets one step be drawn, and shows the rest of `emit` the gap as the conventions have it.
 
-    Once a row has ended, its sites are masked: they have values, and no probability.
+    Once a row has ended, its sites are masked: they have values, and no probability. So is a
+    field that an event lacks.
     """
 
     def __init__(self, model: Stepwise, position: int, alive: Tensor) -> None:
@@ -86,21 +90,34 @@ class _Drawn(_Numbered):
         self.opening = position == 0 and model.conventions.opens_with_event
         self.gap = self.elapsed = torch.ones(len(alive), device=alive.device)
         self.mark = torch.zeros_like(alive, dtype=torch.long)
+        self.kinds, self.site = model.fields, ""
+        self.fields: dict[str, Tensor] = {}
+        self.present: dict[str, Tensor] = {}
 
     def _pyro_sample(self, msg: Any) -> None:
         if self.opening and msg["name"] in ("end", "gap"):
             # Neither is drawn for an opening event.
             msg["value"], msg["done"], msg["stop"] = self.gap * 0, True, True
-        msg["mask"] = self.alive if msg["mask"] is None else self.alive & msg["mask"]
+        self.site = msg["name"]
+        counts = self.alive & self.present.get(self.site, True)
+        msg["mask"] = counts if msg["mask"] is None else counts & msg["mask"]
         super()._pyro_sample(msg)
 
     def _pyro_post_sample(self, msg: Any) -> None:
-        value = msg["value"]
-        if msg["name"] == f"end_{self.position}":
+        value, site = msg["value"], self.site
+        if site == "end":
             self.alive = self.alive & (value == 0)
-        elif msg["name"] == f"mark_{self.position}":
+        elif site == "mark":
             self.mark = value
-        elif msg["name"] == f"gap_{self.position}":
+        elif site.removeprefix("has ") in self.kinds and site not in self.kinds:
+            self.present[site.removeprefix("has ")] = value > 0
+        elif site in self.kinds:
+            value = value.double() if self.kinds[site] is float else value
+            self.fields[site] = (
+                blanked(value, self.present[site]) if site in self.present else value
+            )
+            msg["value"] = filled(msg["fn"], self.fields[site])
+        elif site == "gap":
             if tick := self.conventions.tick:
                 value = (value / tick + torch.rand_like(value)).floor() * tick
             self.elapsed = torch.where(self.conventions.is_tie(value), 0, value)
@@ -118,7 +135,8 @@ def _draw(model: Stepwise, cases: Cases, steps: int) -> None:
             with _Drawn(model, position, alive) as drawn:
                 model.emit(state)
                 time, alive = time + drawn.elapsed, drawn.alive
-                state = model.update(state, Event(gap=drawn.gap, mark=drawn.mark, time=time))
+                event = Event(gap=drawn.gap, mark=drawn.mark, time=time, fields=drawn.fields)
+                state = model.update(state, event)
 
 
 class _Unenumerated(Messenger):

@@ -1,5 +1,6 @@
 """The records that pass between pptpp and a model."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -51,16 +52,30 @@ class Event:
     """One event a row: its `mark` (an index), its `gap`, and its `time` from the case's start.
 
     `gap` is always positive (see `Conventions.seen`) and `time` is float64. For a model without
-    time, gaps are 1 and times count the events.
+    time, gaps are 1 and times count the events. `fields` maps a name to float64 numbers, with NaN
+    where an event lacks the value, or to the indices of levels, with -1.
     """
 
     gap: Tensor
     mark: Tensor
     time: Tensor
+    fields: dict[str, Tensor] = field(default_factory=dict)
 
     def take(self, index: Any) -> "Event":
         """The events at `index`."""
-        return Event(**{name: values[index] for name, values in vars(self).items()})
+        return map_events(lambda values: values[index], self)
+
+
+def map_events(function: Callable[..., Tensor], *events: Event) -> Event:
+    """Apply `function` to each tensor of one batch of events, or to the like ones of several."""
+    return Event(
+        gap=function(*(each.gap for each in events)),
+        mark=function(*(each.mark for each in events)),
+        time=function(*(each.time for each in events)),
+        fields={
+            name: function(*(each.fields[name] for each in events)) for name in events[0].fields
+        },
+    )
 
 
 @dataclass(frozen=True)
@@ -68,7 +83,7 @@ class Histories:
     """The events so far of a batch of cases, padded on the right.
 
     The tensors of `events` are [cases, longest], and hold what `update` sees; the padding has
-    gap 1 and mark 0. `length` is [cases].
+    gap 1, mark 0 and no fields. `length` is [cases].
     """
 
     cases: Cases

@@ -14,14 +14,15 @@ from pptpp.errors import Error
 from pptpp.montecarlo import Groups, Streams, collapsed, systematic
 from pptpp.protocol.draws import learns_from_history, parameter_draw, weigh_draws
 from pptpp.protocol.isolation import running
-from pptpp.protocol.latents import advance, begin, stream_scores
+from pptpp.protocol.latents import begin, stream_scores
 from pptpp.protocol.model import Model
 from pptpp.protocol.present import Filter, Present, filter_collapsed
 from pptpp.protocol.priors import Draw, hold
-from pptpp.protocol.records import Cases, Event
+from pptpp.protocol.records import Cases, Event, map_events
+from pptpp.protocol.replay import Drawn
 from pptpp.protocol.sites import Sites
 from pptpp.protocol.states import State
-from pptpp.protocol.transition import NextGap, Transition, Window, transition
+from pptpp.protocol.transition import NextGap, Transition, Window
 
 MOST_EVENTS = 50_000_000
 MOST_EVENTS_IN_A_CASE = 100_000
@@ -35,13 +36,15 @@ _POOL = 1024
 
 @dataclass(frozen=True)
 class Stride:
-    """One step of the paths `path`: each `goes` on, is too `late` or ends; its `time`, `mark`."""
+    """One step of the paths `path`. One that `goes` has an `event`, which holds only those.
+
+    The others have ended, or would next act too `late`, or are idle and wait on.
+    """
 
     path: Tensor
     goes: Tensor
     late: Tensor
-    time: Tensor
-    mark: Tensor
+    event: Event
     transition: Transition
 
 
@@ -52,27 +55,49 @@ def walk(
     time: Tensor,
     window: Window,
     streams: Streams,
-    until: float = math.inf,
+    until: Tensor | float = math.inf,
+    *,
+    cases: Groups | None = None,
+    needed: Tensor | None = None,
 ) -> Iterator[Stride]:
-    """Step each row of `state`, last active at `time`, until it ends or would pass `until`."""
-    path = torch.arange(len(time), device=time.device)
+    """Step each row of `state`, last active at `time`, until it ends or would pass `until`.
+
+    A path draws from the stream of its case in `cases`, by its rank there; by default all are of
+    one case. Between strides the caller may stop a path by clearing its entry of `needed`.
+    """
+    path, until = torch.arange(len(time), device=time.device), time * 0 + until
+    cases = Groups(path * 0, 1) if cases is None else cases
+
+    def uniforms(purpose: object, step: int, path: Tensor) -> Tensor:
+        return streams.at(step).uniforms(purpose, cases.index[path], cases.rank[path])
+
     for step in itertools.count():
-        draws = streams.at(step)
-        uniform = draws.uniforms("gap", path * 0, path)
-        moved = transition(
-            model, sites, state, len(path), window, partial(NextGap.draw, uniform=uniform)
-        )
+        own = partial(uniforms, step=step, path=path)
+        draw = partial(NextGap.draw, uniform=own("gap"))
+        moved = window.transition(model, sites, state, time, draw, own)
         moved.check_possible()
-        goes, mark = moved.realise(draws.uniforms("mark", path * 0, path))
-        event = Event(gap=moved.seen, mark=mark, time=time + moved.gap)
-        late = goes & (event.time > until)
-        yield Stride(path, goes & ~late, late, event.time, mark, moved)
-        if not len(kept := (goes & ~late).nonzero()[:, 0]):
+        goes, mark = moved.realise(own("mark"))
+        late = goes & (moved.time > until[path])
+        row = (goes & ~late).nonzero()[:, 0]
+        if 0 < len(row) < len(path):
+            state = model.select(state, row)
+        drawn = Drawn(model, partial(uniforms, step=step, path=path[row]))
+        event = moved.events(model, state, row, mark[row], drawn)
+        if moved.idle is None:
+            yield Stride(path, goes & ~late, late, event, moved)
+        else:
+            yield Stride(
+                path, goes & ~late & ~moved.idle, late, event.take(~moved.idle[row]), moved
+            )
+        if needed is not None and 0 < len(kept := needed[path[row]].nonzero()[:, 0]) < len(row):
+            state, event, row = model.select(state, kept), event.take(kept), row[kept]
+        if not len(row) or (needed is not None and not len(kept)):
             return
-        if len(kept) < len(path):
-            state, event, path = model.select(state, kept), event.take(kept), path[kept]
-        state = advance(model, sites, state, event, stream_scores(draws, path * 0, path))
-        time, window = event.time, Window()
+        path = path[row]
+        scores = stream_scores(streams.at(step), cases.index[path], cases.rank[path])
+        state = moved.update(model, sites, state, row, event, scores)
+        window = window.after(moved, row, event)
+        time = event.time if moved.idle is None else time[row].where(moved.idle[row], event.time)
 
 
 def walk_new_cases(
@@ -92,6 +117,7 @@ class Futures:
     lengths: np.ndarray
     mark: np.ndarray
     time: np.ndarray
+    fields: dict[str, np.ndarray]
     last: np.ndarray
     ended: np.ndarray
 
@@ -102,9 +128,8 @@ def draw_futures(model: Model, sites: Sites, present: Present, count: int, stop:
     total = count * known
     _check_size(max(total, count), 0)
     paths = torch.arange(count, device=model.device)
-    columns = [
-        (paths.repeat_interleave(known), events.mark[0].repeat(count), events.time[0].repeat(count))
-    ]
+    owners = [paths.repeat_interleave(known)]
+    columns = [map_events(lambda values: values[0].repeat(count), events)]
     ended, last = present.finished.repeat(count), present.last.repeat(count)
     with running(model, present.streams.seed()):
         for draw, batch in [] if ended[0] else _batches(model, sites, present, paths):
@@ -117,13 +142,22 @@ def draw_futures(model: Model, sites: Sites, present: Present, count: int, stop:
                     goes, path = stride.goes, batch[stride.path]
                     # Whether a case whose next event would be too late goes on stays unknown.
                     ended[path[~goes]] = ~stride.late[~goes]
-                    last[path[goes]] = stride.time[goes]
-                    columns.append((path[goes], stride.mark[goes], stride.time[goes]))
+                    if goes.any():
+                        last[path[goes]] = stride.event.time
+                        owners.append(path[goes])
+                        columns.append(stride.event)
                     _check_size(total := total + len(path), step)
-    path, mark, time = map(torch.cat, zip(*columns, strict=True))
+    path = torch.cat(owners)
     order = path.argsort(stable=True)
-    parts = (path.bincount(minlength=count), mark[order], time[order], last, ended)
-    return Futures(*(part.cpu().numpy() for part in parts))
+    every = map_events(lambda *parts: torch.cat(parts)[order].cpu(), *columns)
+    return Futures(
+        path.bincount(minlength=count).cpu().numpy(),
+        every.mark.numpy(),
+        every.time.numpy(),
+        {name: values.numpy() for name, values in every.fields.items()},
+        last.cpu().numpy(),
+        ended.cpu().numpy(),
+    )
 
 
 def _check_size(events: int, in_a_case: int) -> None:

@@ -1,6 +1,7 @@
 """The handler around `emit`, which reads a step's distributions."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,7 +44,9 @@ class Sites:
     Of its `latent` sites, `dynamic` says whether `update` draws any. `static` names those that only
     `start` draws, each with its count of continuous numbers. They are `invertible` if all can be
     drawn from a case's own stream. `observes` says whether any site but an event's is evidence.
-    `fixed` holds the sites that the caller has given a value.
+    `fixed` holds the sites that the caller has given a value. `supports` holds the constraint on
+    each field that is a number, where it is the same in every state. Drawing an event costs
+    `event_calls`: 2 if its fields need a second pass of `emit`, and otherwise 1.
     """
 
     ends: bool
@@ -57,11 +60,14 @@ class Sites:
     fixed: Mapping[str, Fixed]
     gap_dtype: torch.dtype
     calls: int
+    fields: bool
+    supports: Mapping[str, Any]
+    event_calls: int
 
     @property
     def random(self) -> bool:
         """Whether anything but marks has to be sampled, so that no answer is certain."""
-        return self.timed or self.latent or self.priors
+        return self.timed or self.latent or self.priors or self.fields
 
 
 def is_statement(msg: Any) -> bool:
@@ -85,6 +91,55 @@ def unsupported(msg: Any) -> str | None:
     return None
 
 
+def fault(model: Stepwise, site: str, problem: str) -> Error:
+    """The error for a site of `emit`."""
+    return Error(f"In {type(model).__name__}.emit, the site {quoted(site)} {problem}")
+
+
+def check_site(model: Stepwise, msg: Any, rows: int) -> None:
+    """Refuse a site of `emit` that is not one plain draw a row."""
+    name, fn = msg["name"], msg["fn"]
+    if problem := unsupported(msg):
+        raise fault(model, name, problem)
+    if msg["value"] is not None:
+        raise fault(
+            model,
+            name,
+            "is given a value (by obs=, pyro.factor or a handler). Events come from the log or "
+            "the engine, and evidence about a case belongs in start.",
+        )
+    if tuple(fn.batch_shape) not in ((), (1,), (rows,)) or fn.event_shape:
+        shape = list(fn.batch_shape + fn.event_shape)
+        raise fault(model, name, f"has shape {shape} for {rows} rows; give it one a row.")
+
+
+def yes_chance(model: Stepwise, site: str, fn: Any) -> Tensor:
+    """The float64 probability of 1 at a site that must be a Bernoulli."""
+    if not isinstance(fn, distributions.Bernoulli):
+        raise fault(model, site, f"is a {type(fn).__name__}, and must be a Bernoulli.")
+    chance = fn.probs.double() if given_probs(fn) else fn.logits.double().sigmoid()
+    if not ((chance >= 0) & (chance <= 1)).all():
+        raise fault(model, site, "has a probability that is NaN or outside 0 to 1.")
+    return chance
+
+
+def chances_of(model: Stepwise, site: str, fn: Any, count: int) -> Tensor:
+    """The float64 probabilities at a site that must be a Categorical of `count` classes."""
+    if not isinstance(fn, distributions.Categorical):
+        raise fault(model, site, f"is a {type(fn).__name__}, and must be a Categorical.")
+    if fn.param_shape[-1] != count:
+        what = "marks" if site == "mark" else "levels"
+        raise fault(model, site, f"has {fn.param_shape[-1]} classes for {count} {what}.")
+    chance = (fn.probs if "probs" in vars(fn) else fn.logits.exp()).double()
+    if chance.numel() and not chance.min() >= 0:
+        raise fault(model, site, "has a probability that is NaN or negative.")
+    return chance / chance.sum(-1, keepdim=True)
+
+
+class _MarkReached(BaseException):
+    """Leaves `emit` before the sites of fields, which need the mark that is yet to be chosen."""
+
+
 class _Step(Messenger):
     def __init__(self, model: Stepwise, rows: int, choose: Chooser | None) -> None:
         super().__init__()
@@ -92,63 +147,39 @@ class _Step(Messenger):
         self.seen: dict[str, Any] = {}
 
     def _pyro_sample(self, msg: Any) -> None:
-        name, fn = msg["name"], msg["fn"]
+        name = msg["name"]
         if not is_statement(msg):
             return
-        if problem := unsupported(msg):
-            raise self.fault(name, problem)
-        if msg["value"] is not None:
-            raise self.fault(
-                name,
-                "is given a value (by obs=, pyro.factor or a handler). Events come from the log or "
-                "the engine, and evidence about a case belongs in start.",
-            )
+        check_site(self.model, msg, self.rows)
         if name not in SITES or any(site in self.seen for site in SITES[SITES.index(name) :]):
-            raise self.fault(
+            raise fault(
+                self.model,
                 name,
                 'is out of place. emit samples "end" (optional), "gap" (optional) and "mark", once '
-                "each and in that order; latent sites belong in start or update.",
+                "each and in that order, and then any fields that the model's fields= names; "
+                "latent sites belong in start or update.",
             )
-        if tuple(fn.batch_shape) not in ((), (1,), (self.rows,)) or fn.event_shape:
-            shape = list(fn.batch_shape + fn.event_shape)
-            raise self.fault(name, f"has shape {shape} for {self.rows} rows; give it one a row.")
-        self.seen[name], msg["value"] = getattr(self, name)(fn)
+        self.seen[name], msg["value"] = getattr(self, name)(msg["fn"])
         msg["done"] = msg["stop"] = True
+        if name == "mark" and self.model.fields:
+            raise _MarkReached
 
     def end(self, fn: Any) -> tuple[Tensor, Tensor]:
-        if not isinstance(fn, distributions.Bernoulli):
-            raise self.fault("end", f"is a {type(fn).__name__}, and must be a Bernoulli.")
-        chance = fn.probs.double() if given_probs(fn) else fn.logits.double().sigmoid()
-        if not ((chance >= 0) & (chance <= 1)).all():
-            raise self.fault("end", "has a probability that is NaN or outside 0 to 1.")
+        chance = yes_chance(self.model, "end", fn)
         return chance.expand(self.rows), chance.new_zeros(self.rows, dtype=torch.float32)
 
     def gap(self, fn: Any) -> tuple[Any, Tensor]:
+        model = self.model
         if self.choose is None:
-            return fn, torch.ones(self.rows, dtype=gap_dtype(fn, self.model), device=self.device)
-        gap = self.choose(self.seen.get("end"), recorded_gap(fn, self.model.conventions.tick))
+            return fn, torch.ones(self.rows, dtype=gap_dtype(fn, model), device=model.device)
+        gap = self.choose(self.seen.get("end"), recorded_gap(fn, model.conventions.tick))
         if gap.isnan().any():
-            raise self.fault("gap", "gave NaN. Look for a NaN or negative parameter.")
+            raise fault(model, "gap", "gave NaN. Look for a NaN or negative parameter.")
         return fn, gap
 
     def mark(self, fn: Any) -> tuple[Tensor, Tensor]:
-        if not isinstance(fn, distributions.Categorical):
-            raise self.fault("mark", f"is a {type(fn).__name__}, and must be a Categorical.")
-        count = len(self.model.marks)
-        if fn.param_shape[-1] != count:
-            raise self.fault("mark", f"has {fn.param_shape[-1]} classes for {count} marks.")
-        chance = (fn.probs if "probs" in vars(fn) else fn.logits.exp()).double()
-        if self.rows and not chance.min() >= 0:
-            raise self.fault("mark", "has a probability that is NaN or negative.")
-        chance = (chance / chance.sum(-1, keepdim=True)).expand(self.rows, count)
-        return chance, chance.new_zeros(self.rows, dtype=torch.long)
-
-    @property
-    def device(self) -> torch.device:
-        return self.model.device
-
-    def fault(self, site: str, problem: str) -> Error:
-        return Error(f"In {type(self.model).__name__}.emit, the site {quoted(site)} {problem}")
+        chance = chances_of(self.model, "mark", fn, len(self.model.marks))
+        return chance.expand(self.rows, -1), chance.new_zeros(self.rows, dtype=torch.long)
 
 
 def gap_dtype(fn: Any, model: Stepwise) -> torch.dtype:
@@ -161,8 +192,8 @@ def emit(model: Stepwise, state: State, rows: int, choose: Chooser | None = None
 
     `choose` picks the gaps; without it they are 1.
     """
-    with _Step(model, rows, choose) as step:
+    with suppress(_MarkReached), _Step(model, rows, choose) as step:
         model.emit(state)
     if "mark" not in step.seen:
-        raise step.fault("mark", "is never sampled.")
+        raise fault(model, "mark", "is never sampled.")
     return Emission(step.seen.get("end"), step.seen.get("gap"), step.seen["mark"])

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from pptpp.errors import Error, quoted
 from pptpp.protocol.conventions import Conventions
+from pptpp.protocol.fields import kinds_of
 from pptpp.protocol.priors import set_priors
 from pptpp.protocol.records import Attributes, Cases, Event, Histories
 from pptpp.protocol.states import State, map_states
@@ -22,7 +23,9 @@ class Stepwise(PyroModule):
     # Defaults for the training options of `fit`, such as {"learning_rate": 0.01}.
     fit_options: ClassVar[Mapping[str, Any]] = {}
 
-    def __init__(self, marks: Sequence[str], unit: str | None = None) -> None:
+    def __init__(
+        self, marks: Sequence[str], unit: str | None = None, fields: Mapping[str, Any] | None = None
+    ) -> None:
         super().__init__()
         self.marks = tuple(str(mark) for mark in marks)
         if not self.marks:
@@ -31,6 +34,7 @@ class Stepwise(PyroModule):
         if count > 1:
             raise Error(f"The model's marks name {quoted(mark)} {count} times.")
         self.unit = check_unit(unit)
+        self.fields = kinds_of({} if fields is None else fields)
         self.conventions = Conventions()
         # The constructor's further arguments, as JSON values, from which `load` builds the model.
         self.options: dict[str, Any] = {}
@@ -49,8 +53,19 @@ class Stepwise(PyroModule):
         raise Error(f"{type(self).__name__} has no start(self, cases) method.")
 
     def emit(self, state: State) -> None:
-        """Sample one step: the sites "end" (optional), "gap" (optional) and "mark", in order."""
+        """Sample one step: the sites "end" (optional), "gap" (optional) and "mark", in order.
+
+        Then, for each field, "has NAME" (optional) and "NAME".
+        """
         raise Error(f"{type(self).__name__} has no emit(self, state) method.")
+
+    def emit_fields(self, state: State, gap: Tensor, mark: Tensor) -> None:
+        """Sample the sites of the fields, for an event with this `gap` and `mark`.
+
+        By default `emit` runs again, with its earlier sites replayed, which is a model call. To
+        spare that, move the fields' sites here and end `emit` with a call of this method.
+        """
+        self.emit(state)
 
     def update(self, state: State, event: Event) -> State:
         """The state after `event`. It must leave `state` as it was."""

@@ -17,9 +17,15 @@ from torch import Tensor
 
 from pptpp.errors import Error
 from pptpp.protocol.gaps import FOREVER, Gap
+from pptpp.protocol.latents import NormalScores, advance
 from pptpp.protocol.model import Model
+from pptpp.protocol.records import Event
+from pptpp.protocol.replay import Drawn, with_fields
 from pptpp.protocol.sites import Sites, emit
 from pptpp.protocol.states import State
+
+# From the distribution of each row's next gap to a gap for each.
+GapChooser = Callable[["NextGap"], Tensor]
 
 
 @dataclass(frozen=True)
@@ -27,7 +33,7 @@ class Window:
     """What is known, and wanted, of each row's next gap; None is no limit.
 
     The gap is longer than `silence`. Gaps beyond `limit` are of no interest. Rows that are
-    `opening` have their case's first event now.
+    `opening` have their case's first event now. A subclass follows a plan.
     """
 
     silence: Tensor | None = None
@@ -35,7 +41,61 @@ class Window:
     opening: Tensor | None = None
 
     def take(self, rows: Tensor) -> "Window":
-        return Window(*(None if part is None else part[rows] for part in vars(self).values()))
+        parts = {name: part for name, part in vars(self).items() if isinstance(part, Tensor)}
+        return replace(self, **{name: part[rows] for name, part in parts.items()})
+
+    def transition(
+        self,
+        model: Model,
+        sites: Sites,
+        state: State,
+        time: Tensor,
+        draw: GapChooser,
+        uniforms: Callable[[str], Tensor] | None = None,
+    ) -> "Transition":
+        """Emit from `state`, last active at `time`, with the gaps that `draw` picks.
+
+        It costs a model call a row. Only a plan needs `uniforms`.
+        """
+        conventions, opening = model.conventions, self.opening
+        timed: list[tuple[NextGap, Tensor, Tensor]] = []
+
+        def ending(end: Tensor | None) -> Tensor:
+            end = torch.zeros_like(time) if end is None else end
+            return end if opening is None else end.masked_fill(opening, 0)
+
+        def choose(end: Tensor | None, gaps: Gap) -> Tensor:
+            law, gap = self._gap(ending(end), gaps, conventions.past_ties, draw)
+            seen = conventions.seen(gap, sites.gap_dtype)
+            if conventions.resolution:
+                gap = gap.masked_fill(conventions.is_tie(gap), 0)
+            if opening is not None:
+                gap = gap.masked_fill(opening, 0)
+                seen = seen.masked_fill(opening, conventions.opening_gap)
+            timed.append((law, gap, seen))
+            return seen
+
+        emission = emit(model, state, len(time), choose)
+        for law, gap, seen in timed:
+            return Transition(
+                law.end, law.late, law.goes, gap, seen, time + gap, emission.marks, law
+            )
+        end = ending(emission.end)
+        one = torch.ones_like(end)
+        return Transition(
+            end, end * 0, 1 - end, one, one.to(sites.gap_dtype), time + 1, emission.marks
+        )
+
+    def _gap(
+        self, end: Tensor, gaps: Gap, past_ties: float, draw: GapChooser
+    ) -> tuple["NextGap", Tensor]:
+        law = NextGap(end, gaps, self, past_ties)
+        # The product passes a NaN on, to be reported.
+        return law, (draw(law) + 0 * law.goes).masked_fill(law.goes == 0, 1)
+
+    def after(self, moved: "Transition", row: Tensor, event: Event) -> "Window":
+        """The window of the children of `row` that have had these events."""
+        return Window()
 
 
 class NextGap:
@@ -109,8 +169,9 @@ class NextGap:
 class Transition:
     """Each row's chances, given its silence, of an `end`, a `late` event and one that `goes` on.
 
-    For the last: its `gap` (0 for a tie), the gap as the model has `seen` it, and the chances of
-    its `marks` [rows, marks]. `next_gap` is None without time.
+    For the last: its `gap` (0 for a tie), the gap as the model has `seen` it, its `time`, and the
+    chances of its `marks` [rows, marks]. `next_gap` is None without time. Under a plan, a row
+    that is `idle` has no event, whatever its mark: it has waited until `time`, and waits on.
     """
 
     end: Tensor
@@ -118,12 +179,14 @@ class Transition:
     goes: Tensor
     gap: Tensor
     seen: Tensor
+    time: Tensor
     marks: Tensor
     next_gap: NextGap | None = None
+    idle: Tensor | None = None
 
     def take(self, rows: Tensor) -> "Transition":
         """The transitions of `rows`, for a model without time."""
-        parts = ("end", "late", "goes", "gap", "seen", "marks")
+        parts = ("end", "late", "goes", "gap", "seen", "time", "marks")
         return replace(self, **{name: getattr(self, name)[rows] for name in parts})
 
     def realise(self, uniform: Tensor) -> tuple[Tensor, Tensor]:
@@ -138,42 +201,30 @@ class Transition:
         if possible is not None and (~possible * weight).any():
             raise impossible_silence()
 
+    def events(self, model: Model, state: State, row: Tensor, mark: Tensor, drawn: Drawn) -> Event:
+        """The events of the rows `row`, whose `state` this is, with these marks and any fields."""
+        event = Event(gap=self.seen[row], mark=mark, time=self.time[row])
+        return with_fields(model, state, event, drawn) if model.fields and len(row) else event
 
-def transition(
-    model: Model,
-    sites: Sites,
-    state: State,
-    rows: int,
-    window: Window,
-    draw: Callable[[NextGap], Tensor],
-) -> Transition:
-    """Emit from `state`, with the gaps that `draw` picks. It costs `rows` model calls."""
-    conventions, opening = model.conventions, window.opening
-    timed: list[tuple[NextGap, Tensor, Tensor]] = []
-
-    def ending(end: Tensor | None) -> Tensor:
-        end = torch.zeros(rows, dtype=torch.float64, device=model.device) if end is None else end
-        return end if opening is None else end.masked_fill(opening, 0)
-
-    def choose(end: Tensor | None, gaps: Gap) -> Tensor:
-        law = NextGap(ending(end), gaps, window, conventions.past_ties)
-        # The product passes a NaN on, to be reported.
-        gap = (draw(law) + 0 * law.goes).masked_fill(law.goes == 0, 1)
-        seen = conventions.seen(gap, sites.gap_dtype)
-        if conventions.resolution:
-            gap = gap.masked_fill(conventions.is_tie(gap), 0)
-        if opening is not None:
-            gap = gap.masked_fill(opening, 0)
-            seen = seen.masked_fill(opening, conventions.opening_gap)
-        timed.append((law, gap, seen))
-        return seen
-
-    emission = emit(model, state, rows, choose)
-    for law, gap, seen in timed:
-        return Transition(law.end, law.late, law.goes, gap, seen, emission.marks, law)
-    end = ending(emission.end)
-    one = torch.ones_like(end)
-    return Transition(end, end * 0, 1 - end, one, one.to(sites.gap_dtype), emission.marks)
+    def update(
+        self,
+        model: Model,
+        sites: Sites,
+        state: State,
+        row: Tensor,
+        event: Event,
+        scores: NormalScores,
+    ) -> State:
+        """The `state` of the rows `row` after their events."""
+        if self.idle is None or not (idle := self.idle[row]).any():
+            return advance(model, sites, state, event, scores)
+        if idle.all():
+            return state
+        waits, moves = idle.nonzero()[:, 0], (~idle).nonzero()[:, 0]
+        own = model.select(state, moves), event.take(moves)
+        moved = advance(model, sites, *own, lambda *site: scores(*site)[moves])
+        both = model.join([model.select(state, waits), moved])
+        return model.select(both, torch.cat([waits, moves]).argsort())
 
 
 def impossible_silence() -> Error:

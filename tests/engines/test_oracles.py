@@ -58,8 +58,8 @@ def test_beam_encloses_the_truth(known):
 
 def test_rare_events_on_prepared_models(data):
     models, lines = oracles(data)
-    for model in models.values():
-        pptpp.prepare(model, budget=50_000)
+    for name in {line["model"] for line in lines}:
+        pptpp.prepare(models[name], budget=50_000)
     for line in (line for line in lines if line["group"] == "rare"):
         answer = ask_line(models, line, budget=100_000, seed=0)
         assert answer.value == pytest.approx(line["value"], rel=0.1)

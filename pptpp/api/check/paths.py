@@ -60,7 +60,7 @@ def _draw(stepper: Stepper, case: Cases, length: int) -> Path:
         mark = torch.multinomial(prediction["mark"][0] ** 0.25, 1)
         seen = model.conventions.seen(gap, stepper.dtype)
         time = time + gap.masked_fill(model.conventions.is_tie(gap), 0)
-        path.events.append(Event(gap=seen, mark=mark, time=time))
+        path.events.append(stepper.with_fields(state, Event(gap=seen, mark=mark, time=time)))
         method, given = "update", (state, path.events[-1])
 
 

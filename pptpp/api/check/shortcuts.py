@@ -3,13 +3,13 @@
 from functools import partial
 
 import torch
-from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from pptpp.api.check.paths import Path
 from pptpp.api.check.stepping import Stepper, difference
 from pptpp.protocol import Cases, Event, Histories, State
+from pptpp.protocol.fields import lacking
 from pptpp.protocol.latents import NoLatents
+from pptpp.protocol.records import map_events
 
 # A batch as large as the number of marks shows a wrong broadcast, if it is cheap enough to try.
 _MOST_ROWS = 128
@@ -22,12 +22,14 @@ def _difference(stepper: Stepper, state: State, places: list[Place]) -> str | No
     return difference(found, [path.predictions[at] for path, at in places])
 
 
+def _joined(events: list[Event]) -> Event:
+    return map_events(lambda *parts: torch.cat(parts), *events)
+
+
 def _advanced(stepper: Stepper, state: State, places: list[Place]) -> tuple[State, list[Place]]:
     """The state after each row's next event."""
     events = [path.events[at] for path, at in places]
-    event = Event(
-        **{name: torch.cat([getattr(each, name) for each in events]) for name in vars(events[0])}
-    )
+    event = _joined(events)
     latents = [path.latents[at + 1] for path, at in places]
     state, _ = stepper.state("update", len(places), state, event, latents=latents)
     return state, [(path, at + 1) for path, at in places]
@@ -99,18 +101,15 @@ def check_whole_histories(stepper: Stepper, cases: Cases, paths: list[Path]) -> 
 
 
 def _histories(stepper: Stepper, cases: Cases, paths: list[Path], lengths: list[int]) -> Histories:
-    def padded(name: str, dtype: torch.dtype, padding: float) -> Tensor:
-        rows = [
-            torch.tensor([getattr(event, name) for event in path.events[:length]], dtype=dtype)
-            for path, length in zip(paths, lengths, strict=True)
-        ]
-        return pad_sequence(rows, batch_first=True, padding_value=padding).to(cases.device)
-
-    events = Event(
-        gap=padded("gap", stepper.dtype, 1),
-        mark=padded("mark", torch.long, 0),
-        time=padded("time", torch.float64, 0),
-    )
+    one = torch.ones(1, dtype=torch.float64, device=cases.device)
+    fields = {name: lacking(kind, one) for name, kind in stepper.model.fields.items()}
+    padding = Event(gap=one.to(stepper.dtype), mark=one.long() * 0, time=one * 0, fields=fields)
+    longest = max(lengths)
+    rows = [
+        _joined([*path.events[:length], *[padding] * (longest + 1 - length)])
+        for path, length in zip(paths, lengths, strict=True)
+    ]
+    events = map_events(lambda *parts: torch.stack(parts)[:, :longest], *rows)
     return Histories(cases, events, torch.tensor(lengths, device=cases.device))
 
 

@@ -3,15 +3,17 @@
 import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import is_dataclass
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from pptpp.errors import Error, quoted
-from pptpp.protocol import Emission, Gap, Model, State, emit
+from pptpp.protocol import Emission, Event, Gap, Model, State, emit, replay
 from pptpp.protocol.latents import Latents, sometimes_drawn
 from pptpp.protocol.probing import changed_in_place
+from pptpp.protocol.sites import SITES
 from pptpp.protocol.states import map_states, tensors_of
 
 # The values of the latent sites that one call drew, by name.
@@ -123,7 +125,39 @@ class Stepper:
 
         found = self.emission(state, len(gap), choose)
         sites = {"end": found.end, "gap": next(iter(survival), None), "mark": found.marks}
+        if self.model.fields:
+            sites |= self._field_scores(state, gap)
         return {site: value for site, value in sites.items() if value is not None}
+
+    def with_fields(self, state: State, event: Event) -> Event:
+        """`event`, with its fields drawn from the model."""
+        drawn = replay.Drawn(self.model, lambda site: torch.rand_like(event.time))
+        call = partial(replay.with_fields, self.model, state, event, drawn)
+        return self.guarded("emit", 1, call, state) if self.model.fields else event
+
+    def _field_scores(self, state: State, gap: Tensor) -> dict[str, Tensor]:
+        """Each field's probability at one value after the first mark, which the hook must match."""
+        model, mark = self.model, torch.zeros_like(gap, dtype=torch.long)
+        seen = model.conventions.seen(gap, self.dtype)
+        values = {
+            name: gap * 0 + 1 if kind is float else mark for name, kind in model.fields.items()
+        }
+        found = []
+        for method, given in (("emit", ()), ("emit_fields", (seen, mark))):
+            with replay.Replay(model, seen, mark, replay.Recorded(values)) as handler:
+                self.guarded(
+                    method, len(gap), partial(getattr(model, method), state, *given), state
+                )
+            found.append(
+                {
+                    site: law.log_prob(values.get(site, seen * 0)).exp().nan_to_num().double()
+                    for site, law in handler.sites.items()
+                    if site not in SITES
+                }
+            )
+        if found[0].keys() != found[1].keys() or difference(found[1], found[:1]):
+            raise self.fault("emit_fields", "differs from emit, which should end by calling it.")
+        return found[0]
 
 
 def difference(found: dict[str, Tensor], wanted: Sequence[dict[str, Tensor]]) -> str | None:

@@ -207,7 +207,8 @@ def _emphasis(steps: Tensor, need: Tensor, horizon: Tensor, twisted: bool) -> Te
 class Schedule:
     """Tensors are [cases]. A round has about `size` particles, and aims at `allowance` calls.
 
-    It may not pass `limit` calls, nor `most_rows` rows in a step. A pilot has no `profile`.
+    It may not pass `limit` calls, nor `most_rows` rows in a step. A pilot has no `profile`. A
+    particle's step costs `event_calls`.
     """
 
     size: Tensor
@@ -216,10 +217,15 @@ class Schedule:
     most_rows: int
     profile: Profile | None
     interacting: bool
+    event_calls: int = 1
+
+    def left(self, progress: Progress) -> Tensor:
+        """How many more steps of one particle the limit allows."""
+        return (self.limit - progress.spent) // self.event_calls
 
     def width(self, progress: Progress) -> Tensor:
         """How many particles each case may have at the next step."""
-        step, size, left = progress.steps, self.size, self.limit - progress.spent
+        step, size, left = progress.steps, self.size, self.left(progress)
         steps_left = progress.horizon.clamp(1, 1 + _MAY_LAST * step)
         if self.profile is None:
             need = progress.stake * (progress.stake > _SEEN_ENOUGH)
@@ -244,7 +250,7 @@ class Schedule:
                 .minimum(size.minimum(most))
                 .clamp(max=_FEWEST)
             )
-        affordable = (self.allowance - progress.spent).clamp(min=0) / steps_left
+        affordable = (self.allowance - progress.spent).clamp(min=0) / self.event_calls / steps_left
         width = affordable.minimum(wanted).maximum(fewest)
         out_of_calls = left < fewest.minimum(progress.horizon)
         return width.minimum(left).clamp(max=self.most_rows).masked_fill(out_of_calls, 0)
@@ -255,7 +261,7 @@ class SearchSchedule(Schedule):
     """For a search that samples nothing: one round, with the budget shared among the steps left."""
 
     def width(self, progress: Progress) -> Tensor:
-        left, horizon = self.limit - progress.spent, progress.horizon
+        left, horizon = self.left(progress), progress.horizon
         guess = _SEARCH_STEPS + _MAY_LAST * progress.steps
         width = (left / torch.where(horizon <= _FAR, horizon, guess).clamp(min=1)).clamp(min=1)
         width = width.minimum(left).clamp(max=self.most_rows)

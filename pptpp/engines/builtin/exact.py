@@ -36,13 +36,15 @@ class Unrationed(Allocation):
 
     def layout(self, size: Tensor, sites: Sites, foreseen: bool) -> tuple[Tensor, Tensor]:
         if sites.random:
-            cause = "time" if sites.timed else "latent sites or priors"
+            cause = (
+                "time" if sites.timed else "fields" if sites.fields else "latent sites or priors"
+            )
             raise Error(f'The exact engine cannot enumerate a model with {cause}. Use "auto".')
         return torch.ones_like(size), torch.ones_like(size)
 
     def width(self, schedule: Schedule, progress: Progress) -> Tensor:
         # Half a call more, so that a spent budget is refused by `select` and does not just stop.
-        left = (schedule.limit - progress.spent + 0.5).clamp(max=schedule.most_rows)
+        left = (schedule.left(progress) + 0.5).clamp(max=schedule.most_rows)
         return left.masked_fill(progress.negligible, 0)
 
 

@@ -89,8 +89,8 @@ def distil(model: Model, sites: Sites, budget: int, seed: int) -> Prepared:
                 codes.append(code)
                 predictions.append(alphabet.predictions(moved.marks, moved.end, moved.late))
                 gaps.append(torch.stack([code % alphabet.base, moved.gap], 1)[stride.goes])
-                code = alphabet.push(code, stride.mark)[stride.goes]
-                spent += len(stride.mark)
+                code = alphabet.push(code[stride.goes], stride.event.mark)
+                spent += len(stride.path)
                 if spent + len(code) > budget:
                     break
         if budget - spent < budget // 50:
