@@ -39,7 +39,8 @@ def fit(
         settings: `epochs` and `time_limit` (seconds) stop training early. `learning_rate`,
             `weight_decay`, `batch_events`, `patience` (rounds without a gain) and `window` (a
             long case is cut into pieces of this many events, which grow while that changes the
-            likelihood, up to `widest_window`) default to what suits the model.
+            likelihood, up to `widest_window`) default to what suits the model. So does the
+            `optimiser`: "adam", or "lbfgs" for a model of few weights.
             A model with priors gets a posterior of `draws` (1,000) draws in `chains` (4) chains.
             The `method` "auto" trains a `guide`, tests it, and turns to NUTS if it fails; "svi"
             and "nuts" are one alone. Each chain of NUTS starts with `warmup` (200) steps.

@@ -142,5 +142,6 @@ def _learn(
         fit_posterior(model, data, given, seed, progress)
     else:
         checked = None if held_out is None else encode_scored(model, held_out, sites)
-        settings = settings_for(model, len(log.mark), given)
+        adam_only = held_out is not None or checkpoint is not None
+        settings = settings_for(model, len(log.mark), given, adam_only=adam_only)
         fit_weights(model, data, checked, settings, seed, checkpoint, progress)

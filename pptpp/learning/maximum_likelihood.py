@@ -14,6 +14,7 @@ from pptpp.learning.checkpoints import Checkpoint
 from pptpp.learning.encoding import Encoded
 from pptpp.learning.optimiser import trainable
 from pptpp.learning.pieces import Pieces, hold_out
+from pptpp.learning.quasi_newton import QuasiNewton
 from pptpp.learning.scoring import PROBABILITIES, STEPS, check_finite, scored_batches
 from pptpp.learning.settings import SMALL, Settings
 from pptpp.learning.training import Training
@@ -45,8 +46,59 @@ def fit_weights(
     """Train `model`, and keep the weights that do best on `held_out` or on a share of `data`."""
     if not trainable(model):
         return
+    if settings.optimiser == "lbfgs":
+        _search(model, data, settings, seed, shown)
+    else:
+        _train(model, data, held_out, settings, seed, checkpoint, shown)
+    if model.stopped == "time_limit":
+        message = (
+            "The fit ran out of time before it had converged. Raise time_limit (--time-limit)."
+        )
+        warnings.warn(message, stacklevel=5)
+    elif model.stopped == "epochs" and math.isinf(settings.epochs):
+        warnings.warn("The fit was still improving when it stopped. Set epochs=.", stacklevel=5)
+
+
+def _search(model: Model, data: Encoded, settings: Settings, seed: int, shown: bool | None) -> None:
+    """Run L-BFGS on all of `data`, with no case cut."""
+    whole = data, data.weighted(Pieces.whole(data.lengths))
+    objective = Likelihood(model, whole, whole, settings)
+    batches = whole[1].batches(settings.batch_events)
+
+    def backward() -> float:
+        # Every pass has the same random numbers, so that the loss is a function of the weights.
+        torch.default_generator.manual_seed(seed)
+        total = 0.0
+        for batch in batches:
+            loss = objective.loss(batch, len(batches)) / len(batches)
+            if loss.requires_grad:
+                loss.backward()
+            total += loss.item()
+        return total
+
+    search = QuasiNewton(trainable(model), backward, objective.events)
+    model.stopped, model.learning_curve = search.run(settings, shown), search.curve
+    if model.stopped == "diverged":
+        check_possible(model, *whole)
+        raise Error(
+            f"The likelihood of {type(model).__name__}, or its gradient, is not finite at the "
+            "starting weights. Start them nearer to the log's own scale."
+        )
+
+
+def _train(
+    model: Model,
+    data: Encoded,
+    held_out: Encoded | None,
+    settings: Settings,
+    seed: int,
+    checkpoint: FilePath | None,
+    shown: bool | None,
+) -> None:
+    """Run Adam on batches of `data`."""
     if held_out is None:
-        pieces, others = hold_out(data.lengths, settings.validation, np.random.default_rng(seed))
+        random = np.random.default_rng(seed)
+        pieces, others = hold_out(data.lengths, data.unwatched, settings.validation, random)
     else:
         pieces, others = Pieces.whole(data.lengths), Pieces.whole(held_out.lengths)
     pieces, others = data.weighted(pieces), others and (held_out or data).weighted(others)
@@ -70,14 +122,7 @@ def fit_weights(
         if not epoch:
             raise Error(message + "has its starting weights, which were still the best.")
         message += f"keeps its best weights, from epoch {math.ceil(epoch)} (loss {best:.4g})."
-        warnings.warn(message, stacklevel=5)
-    elif model.stopped == "time_limit":
-        message = (
-            "The fit ran out of time before it had converged. Raise time_limit (--time-limit)."
-        )
-        warnings.warn(message, stacklevel=5)
-    elif model.stopped == "epochs" and math.isinf(settings.epochs):
-        warnings.warn("The fit was still improving when it stopped. Set epochs=.", stacklevel=5)
+        warnings.warn(message, stacklevel=6)
 
 
 def check_possible(model: Model, data: Encoded, pieces: Pieces) -> None:

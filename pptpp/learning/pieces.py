@@ -75,13 +75,16 @@ class Pieces:
 
 
 def hold_out(
-    lengths: np.ndarray, share: float, random: np.random.Generator
+    lengths: np.ndarray, unwatched: np.ndarray, share: float, random: np.random.Generator
 ) -> tuple[Pieces, Pieces | None]:
-    """The pieces to train on, and about `share` of the events to validate on, if there is room."""
-    whole = Pieces.whole(lengths)
-    share = min(share, ENOUGH / max(lengths.sum(), 1))
-    if share and len(whole) < FEW and lengths.mean() >= LONG:
-        edge = lengths - (share * lengths).astype(np.int64)
+    """The pieces to train on, and about `share` of the events to validate on, if there is room.
+
+    The first `unwatched` events of each case are history, and count for neither.
+    """
+    whole, scored = Pieces.whole(lengths), (lengths - unwatched).clip(0)
+    share = min(share, ENOUGH / max(scored.sum(), 1))
+    if share and len(whole) < FEW and scored.mean() >= LONG:
+        edge = lengths - (share * scored).astype(np.int64)
         tails = Pieces(whole.case, whole.begin, edge, lengths).take(edge < lengths)
         return Pieces(whole.case, whole.begin, whole.first, edge), tails if len(tails) else None
     if not share or len(whole) < FEW // 2:

@@ -7,10 +7,17 @@ from numbers import Integral, Real
 from typing import Any
 
 from pptpp.errors import Error, suggestion
-from pptpp.protocol import Model
+from pptpp.protocol import Model, probe
+from pptpp.protocol.marginal import integrable
 
 # A model with fewer weights than this hardly overfits, so it is trained on the whole log.
 SMALL = 50
+# L-BFGS takes tens of passes over the log, and Adam some hundreds of batches whatever its size.
+_MOST_FOR_LBFGS = 300_000
+# A window that cuts no case.
+WHOLE = 10**9
+OPTIMISERS = ("adam", "lbfgs")
+_OF_ADAM = ("learning_rate", "batch_events", "validation", "weight_decay", "patience")
 
 
 @dataclass(frozen=True)
@@ -26,18 +33,37 @@ class Settings:
     widest_window: float = math.inf
     epochs: float = math.inf
     time_limit: float = math.inf
+    optimiser: str = "adam"
 
 
-def settings_for(model: Model, events: int, given: Mapping[str, Any]) -> Settings:
-    """The options `given`, then the model's `fit_options`, then what suits its size."""
+def settings_for(
+    model: Model, events: int, given: Mapping[str, Any], *, adam_only: bool = False
+) -> Settings:
+    """The options `given`, then the model's `fit_options`, then what suits its size and kind.
+
+    `adam_only` says that the fit has priors, a checkpoint or a validation log.
+    """
     weights = sum(weight.numel() for weight in model.parameters())
+    given = {name: value for name, value in given.items() if value is not None}
+    per_case = integrable(probe(model))
     chosen: dict[str, Any] = {
         "learning_rate": min(max(1 / math.sqrt(weights + 1), 0.003), 0.1),
         "batch_events": 8192 if weights < SMALL else min(max(events // 25, 256), 1024),
         "validation": 0.0 if weights < SMALL else 0.15,
+        "optimiser": "lbfgs" if per_case and weights < SMALL else "adam",
+        # A piece of a case would draw the case's latent sites anew.
+        **({"window": WHOLE} if per_case else {}),
         **model.fit_options,
-        **{name: value for name, value in given.items() if value is not None},
+        **given,
     }
+    adam_only |= any(given.get(name) or model.fit_options.get(name) for name in _OF_ADAM)
+    if adam_only and given.get("optimiser") == "lbfgs":
+        raise Error(
+            'optimiser="lbfgs" fits the whole log at once, so it takes no priors, checkpoint, '
+            f'{", ".join(_OF_ADAM[:-1])} or {_OF_ADAM[-1]}. Leave those out, or use "adam".'
+        )
+    if chosen["optimiser"] == "lbfgs" and "optimiser" not in given:
+        chosen["optimiser"] = "adam" if adam_only or events > _MOST_FOR_LBFGS else "lbfgs"
     kinds: dict[str, Any] = {each.name: each.type for each in fields(Settings)}
     for name, value in chosen.items():
         if name not in kinds:
@@ -54,6 +80,8 @@ def _check(name: str, value: Any, whole: bool) -> None:
     number = float(value) if isinstance(value, Integral if whole else Real) else math.nan
     if name == "validation":
         valid, kind = 0 <= number < 1, "a share from 0 to below 1, or a log"
+    elif name == "optimiser":
+        valid, kind = value in OPTIMISERS, '"adam" or "lbfgs"'
     else:
         valid = number > 0 or (name == "weight_decay" and number == 0)
         kind = "a positive whole number" if whole else "a positive number"

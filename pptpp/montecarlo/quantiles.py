@@ -58,11 +58,11 @@ def from_scores(law: Any, scores: Callable[[torch.Size], Tensor]) -> Tensor:
 
 def _gamma(shape: Tensor, z: Tensor) -> Tensor:
     tail = torch.special.log_ndtr(-z.abs()).exp()
-    lower, upper = (
-        _scipy(side, shape, tail) for side in (special.gammaincinv, special.gammainccinv)
-    )
+    value = shape.new_empty(z.shape)
+    for side, own in ((special.gammaincinv, z < 0), (special.gammainccinv, ~(z < 0))):
+        value[own] = _scipy(side, shape.expand_as(z)[own], tail[own])
     # A small shape underflows, and a rate of exactly 0 would mean that nothing ever happens.
-    return torch.where(z < 0, lower, upper).clamp(min=1e-30)
+    return value.clamp(min=1e-30)
 
 
 def _scipy(function: Callable[..., Any], *arguments: Tensor) -> Tensor:

@@ -22,6 +22,8 @@ from pptpp.protocol.blending import blend
 from pptpp.protocol.gaps import gap_of
 from pptpp.protocol.latents import Latents, NormalScores, begin
 from pptpp.protocol.likelihood import Scores, Steps, score, steps_of
+from pptpp.protocol.marginal import given_scores, integrable, posterior_draws
+from pptpp.protocol.probing import probe
 from pptpp.protocol.records import Record
 from pptpp.protocol.sites import Sites
 from pptpp.protocol.states import State
@@ -111,9 +113,13 @@ def filtered(model: Stepwise, record: Record) -> Iterator[tuple[Tensor, Tensor, 
     count = TRAINING_PARTICLES if model.training else SCORING_PARTICLES
     wanted, cases = steps_of(model, record), len(record.silence)
     halves = Groups.of_sizes(record.context.new_full((2 * cases,), count // 2))
+    first, log_ratio = _first_draws(model, record, count)
     variance = 0.0
-    for stage in particle_filter(model, None, record, halves.index // 2, halves, lambda *_: None):
-        case = stage.slots[::count] // count
+    for stage in particle_filter(
+        model, None, record, halves.index // 2, halves, lambda events, _: None if events else first
+    ):
+        case, ratio = stage.slots[::count] // count, log_ratio[stage.slots]
+        stage = replace(stage, before=stage.before + ratio, after=stage.after + ratio)
         if stage.scores is not None:
             row, before = case[stage.scored[::count]], stage.before[stage.scored].view(-1, count)
             if (kept := wanted.scored[row, stage.position]).any():
@@ -131,6 +137,17 @@ def filtered(model: Stepwise, record: Record) -> Iterator[tuple[Tensor, Tensor, 
             "likelihood is noisy and too low. Draw them with the help of the event in update.",
             stacklevel=1,
         )
+
+
+def _first_draws(model: Stepwise, record: Record, count: int) -> tuple[NormalScores | None, Tensor]:
+    """Scores for `start`, from near each case's posterior where that can be found, and their log
+    weights.
+    """
+    sites = probe(model)
+    if not integrable(sites):
+        return None, record.silence.new_zeros(len(record.silence) * count)
+    z, log_ratio = posterior_draws(model, sites, replace(record, context=record.context * 0), count)
+    return given_scores(sites, z), log_ratio
 
 
 def _blended(log_weight: Tensor, scores: Scores, kept: Tensor) -> Scores:

@@ -24,13 +24,14 @@ from torch.nn.functional import logsigmoid, pad
 
 from pptpp.protocol.fields import blanked, filled, has_value, support_of
 from pptpp.protocol.gaps import FOREVER, gap_of, given_probs
-from pptpp.protocol.latents import NoLatents, begin
+from pptpp.protocol.latents import begin
 from pptpp.protocol.mixture import LogNormalMixture
-from pptpp.protocol.records import Histories, Record
+from pptpp.protocol.records import Record
 from pptpp.protocol.replay import Recorded, Replay
 from pptpp.protocol.states import State
 from pptpp.protocol.stepwise import Stepwise
 from pptpp.protocol.ticks import recorded_gap
+from pptpp.protocol.unrolling import unrolled
 
 
 @dataclass(frozen=True)
@@ -192,41 +193,15 @@ def score_all(
 ) -> Iterator[tuple[Tensor, Tensor, Steps, Scores]]:
     """Every scored step of a model without latent sites, each row with its case and position.
 
-    They come from one call of `emit`, or from calls on at `most` so many rows.
+    They come from as few calls of `emit` as may be, or from calls on about `most` rows.
     """
     every, histories = steps_of(model, record), record.histories
     case, position = every.scored.nonzero(as_tuple=True)
     if len(case) == 0:
         return
     first, observed = begin(model, None, histories.cases)
-    for rows, state in _states(model, histories, first, (case, position), most):
+    for rows, state in unrolled(model, histories, first, (case, position), most):
         steps = every.take(case[rows], position[rows])
         scores = score(model, state, steps, record.resolution)
         start = torch.where(position[rows] == 0, observed[case[rows]], 0.0)
         yield case[rows], position[rows], steps, replace(scores, start=start)
-
-
-def _states(
-    model: Stepwise, histories: Histories, first: State, at: tuple[Tensor, Tensor], most: int | None
-) -> Iterator[tuple[Tensor, State]]:
-    """The states before the steps `at` (case, position), in parts, each with its indices."""
-    case, position = at
-    rows = torch.arange(len(case), device=case.device)
-    opaque = model.overrides("select")
-    if most is not None and opaque and not model.overrides("unroll"):
-        # A state such as a key-value cache may be too large to keep for every step at once.
-        state = first
-        for step in range(int(position.max()) + 1):
-            if step:
-                with NoLatents(model):
-                    state = model.update(state, histories.event(slice(None), step - 1))
-            if len(own := rows[position == step]):
-                yield own, model.select(state, case[own])
-        return
-    with NoLatents(model):
-        state = model.unroll(histories, case, position)
-    if most is None or opaque or len(rows) <= 2 * most:
-        yield rows, state
-    else:
-        # A long case's states come at once, and its far larger distributions in parts.
-        yield from ((own, model.select(state, own)) for own in rows.split(most))

@@ -22,7 +22,7 @@ class Model(Stepwise):
 
         Given a `Record` it observes them, with the log-likelihood multiplied by `weight`. Given
         `Cases` it draws `steps` steps. `unrolled` gives the same likelihood faster, as the one
-        site "likelihood", with any latent sites summed over by a particle filter.
+        site "likelihood", with any latent sites summed over.
         """
         run(self, data, steps, weight, unrolled)
 

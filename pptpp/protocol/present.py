@@ -13,14 +13,13 @@ from pptpp.montecarlo import Groups, Laplace, Streams, fit_laplace, stencil
 from pptpp.protocol.filtering import particle_filter
 from pptpp.protocol.latents import NoLatents, NormalScores, stream_scores
 from pptpp.protocol.likelihood import steps_of
+from pptpp.protocol.marginal import MOST_ITERATIONS
 from pptpp.protocol.model import Model
 from pptpp.protocol.records import Histories, Record
 from pptpp.protocol.sites import Sites
 from pptpp.protocol.states import State
 from pptpp.protocol.transition import Window, impossible_silence
 
-# Newton's method about doubles its reach at each iteration, so this many go as far as scores can.
-_MOST_ITERATIONS = 12
 # A proposal that has had fewer iterations than this may be worse than the prior.
 _FEWEST_ITERATIONS = 3
 # An iteration costs about dimensions² / 2 particles, so beyond this the prior serves as well.
@@ -110,19 +109,16 @@ class Filter:
         """Whether anything is known of each case that could weigh its particles."""
         return (self.cost > 0) | self.sites.observes
 
-    @cached_property
-    def _static(self) -> list[tuple[str, int]]:
-        return [(site, at) for site, size in self.sites.static.items() for at in range(size)]
-
     def adapted(self, allowance: Tensor) -> tuple[Filter, Tensor]:
         """With a proposal fitted to each case's posterior within `allowance` calls, and the calls.
 
         Draws from the prior alone miss a posterior that a long history has made narrow. The fit
         needs an exact likelihood, so it is not for a model that also draws in `update`.
         """
-        if not 0 < len(self._static) <= _MOST_DIMENSIONS or self.sites.dynamic:
+        dimensions = len(self.sites.coordinates)
+        if not 0 < dimensions <= _MOST_DIMENSIONS or self.sites.dynamic:
             return self, torch.zeros_like(self.cost)
-        points = len(stencil(len(self._static)))
+        points = len(stencil(dimensions))
 
         def log_likelihood(case: Tensor, z: Tensor) -> Tensor:
             # Discrete sites get the same draw at every point, which keeps the surface smooth.
@@ -131,9 +127,9 @@ class Filter:
                 case, torch.zeros_like(case), Groups(case, len(self.cost)), streams, z
             )[1]
 
-        most = (allowance // (points * self.cost.clamp(min=1))).long().clamp(max=_MOST_ITERATIONS)
+        most = (allowance // (points * self.cost.clamp(min=1))).long().clamp(max=MOST_ITERATIONS)
         most = most * (most >= _FEWEST_ITERATIONS) * self.informed
-        proposal, iterations = fit_laplace(log_likelihood, len(self._static), most)
+        proposal, iterations = fit_laplace(log_likelihood, dimensions, most)
         return replace(self, proposal=proposal), iterations * points * self.cost
 
     def particles(self, cases: Groups, islands: Groups, streams: Streams) -> tuple[State, Tensor]:
@@ -141,7 +137,7 @@ class Filter:
         case, z, log_ratio = cases.index, None, torch.zeros((), device=cases.index.device)
         if self.proposal is not None:
             draw = stream_scores(streams.at("proposal"), case, cases.rank)
-            scores = torch.stack([draw(*each) for each in self._static], 1)
+            scores = torch.stack([draw(*each) for each in self.sites.coordinates], 1)
             z, log_ratio = self.proposal.draw(
                 case, scores, streams.uniforms("mix", case, cases.rank)
             )
@@ -163,7 +159,9 @@ class Filter:
 
         def scores_at(events: int, slots: Tensor) -> NormalScores:
             drawn = stream_scores(streams.at(events), case[slots], rank[slots])
-            given = {} if z is None or events else dict(zip(self._static, z.T, strict=True))
+            given = (
+                {} if z is None or events else dict(zip(self.sites.coordinates, z.T, strict=True))
+            )
             return lambda *site: given[site] if site in given else drawn(*site)
 
         states, slots, lasted = [], [], torch.zeros_like(case)

@@ -13,7 +13,9 @@ from pptpp.errors import Error, quoted
 from pptpp.protocol.fields import blanked, filled
 from pptpp.protocol.filtering import filtered
 from pptpp.protocol.likelihood import score, score_all, steps_of
+from pptpp.protocol.marginal import integrable, log_marginal
 from pptpp.protocol.priors import draw_priors, hold
+from pptpp.protocol.probing import probe
 from pptpp.protocol.records import Cases, Event, Record
 from pptpp.protocol.sites import SITES
 from pptpp.protocol.stepwise import Stepwise
@@ -32,12 +34,21 @@ def run(model: Stepwise, data: Record | Cases, steps: int, weight: float, unroll
         elif not unrolled:
             _observe(model, data)
         else:
-            total = torch.zeros_like(data.silence)
-            parts = filtered(model, data) if data.latent else score_all(model, data)
-            for case, _, _, scores in parts:
-                total = total.index_add(0, case, scores.total)
+            total = _log_likelihood(model, data)
             with pyro.plate("cases", len(total), dim=-1):
                 pyro.factor("likelihood", total)
+
+
+def _log_likelihood(model: Stepwise, record: Record) -> Tensor:
+    """[cases], with any latent sites summed over."""
+    if record.latent and integrable(sites := probe(model)):
+        return log_marginal(model, sites, record)
+    total = torch.zeros_like(record.silence)
+    for case, _, _, scores in (
+        filtered(model, record) if record.latent else score_all(model, record)
+    ):
+        total = total.index_add(0, case, scores.total)
+    return total
 
 
 class _Numbered(Messenger):

@@ -65,6 +65,11 @@ class Sites:
     event_calls: int
 
     @property
+    def coordinates(self) -> list[tuple[str, int]]:
+        """The site and the index of each continuous number that only `start` draws."""
+        return [(site, at) for site, size in self.static.items() for at in range(size)]
+
+    @property
     def random(self) -> bool:
         """Whether anything but marks has to be sampled, so that no answer is certain."""
         return self.timed or self.latent or self.priors or self.fields

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+import torch
 from torch import Tensor
 
 from pptpp.errors import Error
@@ -36,3 +37,20 @@ def tensors_of(state: State) -> list[Tensor]:
     if isinstance(state, dict | tuple | list):
         return [tensor for part in parts for tensor in tensors_of(part)]
     return []
+
+
+def shapes_of(state: State) -> list[torch.Size]:
+    """The shape of a row of each of its tensors."""
+    return [tensor.shape[1:] for tensor in tensors_of(state)]
+
+
+def join_states(states: Sequence[State]) -> State:
+    """The rows of all `states`, in order."""
+    first = shapes_of(states[0])
+    if any(shapes_of(state) != first for state in states):
+        raise Error(
+            "The model's state changes its shape with the history, so the states of histories of "
+            "different lengths cannot share a batch. Take one history at a time, keep the state "
+            "at a fixed size, or write the model's join(states) to pad them."
+        )
+    return map_states(lambda *tensors: torch.cat(tensors), *states)

@@ -13,7 +13,7 @@ from pptpp.protocol.conventions import Conventions
 from pptpp.protocol.fields import kinds_of
 from pptpp.protocol.priors import set_priors
 from pptpp.protocol.records import Attributes, Cases, Event, Histories
-from pptpp.protocol.states import State, map_states
+from pptpp.protocol.states import State, join_states, map_states
 from pptpp.units import check_unit
 
 
@@ -77,7 +77,7 @@ class Stepwise(PyroModule):
 
     def join(self, states: Sequence[State]) -> State:
         """The rows of all `states`, in order."""
-        return map_states(lambda *tensors: torch.cat(tensors), *states)
+        return join_states(states)
 
     def absorb(self, histories: Histories) -> State:
         """The state after each whole history. Override it where a faster way exists."""

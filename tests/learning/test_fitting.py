@@ -74,7 +74,7 @@ def test_a_users_model_takes_the_logs_conventions_and_is_told_of_ignored_endings
 def test_windows_score_each_event_once():
     lengths, random = np.array([1000, 0, 70]), np.random.default_rng(0)
     seen = np.zeros((3, 1000), int)
-    for part in hold_out(lengths, 0.2, random):
+    for part in hold_out(lengths, 0 * lengths, 0.2, random):
         for batch in part.cut(32).batches(100, random):
             for case, first, stop in zip(batch.case, batch.first, batch.stop, strict=True):
                 seen[case, first:stop] += 1

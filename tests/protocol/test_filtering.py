@@ -117,7 +117,11 @@ def test_priors_and_latent_sites_together():
 
 
 def test_a_filter_that_collapses_says_so():
-    model = Frail()
+    class Drifting(Frail):
+        def update(self, state, event):
+            return state * pyro.sample("drift", dist.LogNormal(0.0, 0.001))
+
+    model = Drifting()
     model.centre, model.spread = 0.0, 2.0
     with pytest.warns(UserWarning, match="noisy and too low"):
         pptpp.evaluate(model, pptpp.read_log([[(1e-5 * i, "a") for i in range(1, 9)]] * 5, start=0))

@@ -18,6 +18,7 @@ from pptpp.learning.reading import as_log
 from pptpp.protocol import Cases, Model, outer_handlers, probe, running
 from pptpp.protocol.draws import parameter_draw
 from pptpp.protocol.priors import hold
+from pptpp.protocol.states import shapes_of
 
 _CASES = 6
 
@@ -34,9 +35,12 @@ def check_model(model: Model, log: Any) -> None:
             for state in path.states[:2]:
                 check_gap(stepper, state)
         check_batches(stepper, cases, paths)
-        check_rows(stepper, paths)
-        if not stepper.latent:
-            check_whole_histories(stepper, cases, paths)
+        # No verb joins the states of a model that cannot pad them to one shape.
+        shapes = {tuple(shapes_of(state)) for path in paths for state in path.states}
+        if len(shapes) == 1 or model.overrides("join"):
+            check_rows(stepper, paths)
+            if not stepper.latent:
+                check_whole_histories(stepper, cases, paths)
     probe(model)
 
 

@@ -48,7 +48,7 @@ def fit_posterior(
             f"{type(model).__name__} has latent sites, so its likelihood is too noisy for NUTS. "
             'Use method="svi".'
         )
-    settings = settings_for(model, int(data.lengths.sum()), given)
+    settings = settings_for(model, int(data.lengths.sum()), given, adam_only=True)
     deadline, density = time.monotonic() + settings.time_limit, density_of(model, data)
     may_sample = options.method != "svi" and not data.latent
     model.stopped, model.learning_curve = None, []
