@@ -4,9 +4,12 @@ The names here are the file format. They do not follow those of the records when
 """
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 from pptpp.protocol import Attribute, Conventions, Export
+from pptpp.protocol.conventions import FieldSummary, Rule, Term
+from pptpp.protocol.fields import Kind
 
 
 def stored(conventions: Conventions) -> dict[str, Any]:
@@ -35,6 +38,7 @@ def stored(conventions: Conventions) -> dict[str, Any]:
             {"name": a.name, "levels": a.levels, "typical": a.typical, "spread": a.spread}
             for a in conventions.attributes
         ],
+        "fields": [_stored_field(each) for each in conventions.fields],
         "reading": conventions.reading,
         "export": {"settled": export.settled, "watch": export.watch, "latest": export.latest},
     }
@@ -68,9 +72,52 @@ def restored(saved: dict[str, Any], version: int, fingerprints: bytes) -> Conven
             Attribute(a["name"], tuple(a["levels"]), a["typical"], a["spread"])
             for a in saved["attributes"]
         ),
+        fields=tuple(map(_restored_field, saved.get("fields", ()))),
         reading=saved["reading"],
         export=Export(export["settled"], export["watch"], export["latest"]),
         fingerprints=fingerprints,
+    )
+
+
+def stored_kinds(kinds: Mapping[str, Kind]) -> list[dict[str, Any]]:
+    """A model's fields in their order. A number's levels are null."""
+    return [
+        {"name": name, "levels": None if kind is float else kind} for name, kind in kinds.items()
+    ]
+
+
+def restored_kinds(saved: list[dict[str, Any]]) -> dict[str, Kind]:
+    """The fields that `stored_kinds` wrote."""
+    return {each["name"]: tuple(each["levels"] or ()) or float for each in saved}
+
+
+def _stored_field(summary: FieldSummary) -> dict[str, Any]:
+    return {
+        "name": summary.name,
+        "marks": summary.marks,
+        "shares": summary.shares,
+        "counts": summary.counts,
+        "step": summary.step,
+        "edges": summary.edges,
+        "rules": [
+            {"terms": [(w, t.kind, t.field, t.mark) for w, t in rule.terms], "shares": rule.shares}
+            for rule in summary.rules
+        ],
+    }
+
+
+def _restored_field(saved: dict[str, Any]) -> FieldSummary:
+    return FieldSummary(
+        name=saved["name"],
+        marks=tuple(saved["marks"]),
+        shares=tuple(saved["shares"]),
+        counts=tuple(map(tuple, saved["counts"])),
+        step=saved["step"],
+        edges=tuple(saved["edges"]),
+        rules=tuple(
+            Rule(tuple((w, Term(*term)) for w, *term in rule["terms"]), tuple(rule["shares"]))
+            for rule in saved["rules"]
+        ),
     )
 
 

@@ -1,12 +1,12 @@
 """Saving and loading models. A file holds tensors and JSON, and loading runs no code from it."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
 
-from pptpp.api.model_file import restored, stored
+from pptpp.api.model_file import restored, restored_kinds, stored, stored_kinds
 from pptpp.errors import Error, quoted
 from pptpp.learning import processes
 from pptpp.learning.module_state import load_state, take_types
@@ -14,6 +14,7 @@ from pptpp.learning.tensor_files import MODEL, group, grouped, read_tensors, wri
 from pptpp.models.registry import build, name_of
 from pptpp.models.temperature import temperature_of, tempered
 from pptpp.protocol import Model, isolated
+from pptpp.protocol.fields import Kind
 from pptpp.writing import FilePath, check_output
 
 
@@ -31,6 +32,7 @@ def save(model: Model, path: FilePath, *, force: bool = False) -> None:
         "options": model.options,
         "marks": model.marks,
         "unit": model.unit,
+        "fields": stored_kinds(model.fields),
         "temperature": temperature_of(model),
         "stopped": model.stopped,
         "conventions": stored(model.conventions),
@@ -59,17 +61,23 @@ def load(
             f"Name the class: load(path, into={header['class']}), or on the command line "
             f"--class module:{header['class']}."
         )
+    kinds = restored_kinds(header.get("fields", []))
     with isolated():
         model = into
         if not isinstance(model, Model):
             model = build(
-                model or header["model"], header["marks"], header["unit"], header["options"]
+                model or header["model"], header["marks"], header["unit"], header["options"], kinds
             )
         where = model.device if device is None else processes.find_device(device)
         if not _same_marks(model.marks, header["marks"]):
             raise Error(
                 f"{name} was saved with the marks {header['marks'][:9]}, and this "
                 f"{type(model).__name__} has {list(model.marks[:9])}."
+            )
+        if list(model.fields.items()) != list(kinds.items()):
+            raise Error(
+                f"{name} was saved with the fields {_listed(kinds)}, and this "
+                f"{type(model).__name__} has {_listed(model.fields)}."
             )
         model.unit = header["unit"]
         prints = tensors.get("fingerprints", torch.zeros(0)).numpy().tobytes()
@@ -89,6 +97,12 @@ def load(
     model.prepared = {key: value.to(where) for key, value in group(tensors, "prepared").items()}
     model.sample_stats, model.stopped = group(tensors, "sample_stats"), header.get("stopped")
     return model.to(where).eval()
+
+
+def _listed(kinds: Mapping[str, Kind]) -> str:
+    return str(
+        {name: kind[:9] if isinstance(kind, tuple) else "number" for name, kind in kinds.items()}
+    )
 
 
 def _same_marks(own: Sequence[str], saved: Sequence[str]) -> bool:

@@ -69,7 +69,7 @@ def new_levels(model: Model, log: Log) -> tuple[dict[int, str], dict[int, str]]:
             continue
         values, known = log.attributes[each.name], {spelling(level): level for level in each.levels}
         for case in np.flatnonzero(np.isnan(_numbers(each, values)) & pd.notna(values)).tolist():
-            value = str(_level(values[case]))
+            value = str(level_of(values[case]))
             new = f"The model knows no value {quoted(value)} of {quoted(each.name)}"
             if meant := known.get(spelling(value)):
                 errors[case] = f"{new}. Did you mean {quoted(meant)}?"
@@ -130,7 +130,7 @@ def _numbers(attribute: Attribute, values: np.ndarray) -> np.ndarray:
         index: dict[str | None, float] = {
             level: float(at) for at, level in enumerate(attribute.levels)
         }
-        return np.array([index.get(_level(value), math.nan) for value in values])
+        return np.array([index.get(level_of(value), math.nan) for value in values])
     numbers = pd.to_numeric(pd.Series(values), errors="coerce").to_numpy(float, na_value=np.nan)
     if (bad := ~np.isfinite(numbers) & pd.notna(values)).any():
         raise Error(
@@ -140,7 +140,7 @@ def _numbers(attribute: Attribute, values: np.ndarray) -> np.ndarray:
     return numbers
 
 
-def _level(value: Any) -> str | None:
+def level_of(value: Any) -> str | None:
     """The text of a value, as `read_log` would have spelled it among other text."""
     if pd.isna(value):
         return None

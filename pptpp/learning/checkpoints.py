@@ -132,7 +132,8 @@ def _parts(named: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
         if is_dataclass(value):
             seen = [each.name for each in fields(value) if each.name not in _UNSEEN]
             yield from _parts({f"{name}.{each}": getattr(value, each) for each in seen})
-        else:
+        elif not (name.endswith(".fields") and not value):
+            # A fit without fields has no digest of them, as in files from before there were any.
             yield name, value
 
 

@@ -10,6 +10,8 @@ from pptpp.events.coarseness import coarse_tick
 from pptpp.events.watching.lapses import find_lapses, lapse_of
 from pptpp.events.zones import local_origin, zone_of
 from pptpp.learning.attributes import describe, seconds
+from pptpp.learning.fields.summaries import summarise
+from pptpp.learning.fields.values import Kinds
 from pptpp.learning.fingerprints import fingerprints, watched_until
 from pptpp.learning.reading import reading_of
 from pptpp.learning.rhythms import follows_calendar
@@ -19,8 +21,11 @@ _WEEK = 7 * 86400.0
 _STARTS = 96
 
 
-def conventions_of(log: Log, factor: float | None) -> Conventions:
-    """The conventions of `log`. `factor` turns its unit into the model's; None ignores time."""
+def conventions_of(log: Log, factor: float | None, fields: Kinds | None = None) -> Conventions:
+    """The conventions of `log`, for a model with these `fields`.
+
+    `factor` turns the log's unit into the model's; None ignores time.
+    """
     lapses = find_lapses(log) if log.can_end and log.time is not None else {}
     reading, export = reading_of(log)
     return Conventions(
@@ -31,6 +36,7 @@ def conventions_of(log: Log, factor: float | None) -> Conventions:
         lapses={mark: lapse * factor for mark, lapse in lapses.items()} if factor else {},
         cases=len(log),
         attributes=tuple(describe(name, values) for name, values in log.attributes.items()),
+        fields=summarise(log, fields) if fields else (),
         reading=reading,
         export=export,
         **({} if factor is None else _timing(log, factor)),

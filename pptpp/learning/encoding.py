@@ -11,6 +11,7 @@ from pptpp.errors import Error, quoted, suggestion
 from pptpp.events import Log
 from pptpp.events.watching.lapses import surely_over
 from pptpp.learning.attributes import cases_in
+from pptpp.learning.fields.values import unreadable_values, values_in
 from pptpp.learning.pieces import Pieces
 from pptpp.learning.reading import pooled_by
 from pptpp.protocol import Cases, Event, Histories, Model, Record, Sites, probe
@@ -94,7 +95,7 @@ def _mark_indices(model: Model, log: Log) -> np.ndarray:
     return np.array([index.get(mark, -1) for mark in log.marks], dtype=np.int64)
 
 
-def unreadable(model: Model, log: Log) -> dict[int, str]:
+def unreadable(model: Model, log: Log, sites: Sites | None = None) -> dict[int, str]:
     """For the index of each case that the model cannot read, the reason."""
     events = np.flatnonzero(_mark_indices(model, log)[log.mark] < 0)
     cases, first = np.unique(np.searchsorted(log.offsets, events, "right") - 1, return_index=True)
@@ -103,12 +104,13 @@ def unreadable(model: Model, log: Log) -> dict[int, str]:
         mark: f"The model has no mark {quoted(mark)}.{suggestion(mark, model.marks)}"
         for mark in set(marks)
     }
-    return {int(case): reasons[mark] for case, mark in zip(cases, marks, strict=True)}
+    values = unreadable_values(model, log, sites or probe(model)) if model.fields else {}
+    return values | {int(case): reasons[mark] for case, mark in zip(cases, marks, strict=True)}
 
 
 def encode_flat(model: Model, log: Log, sites: Sites, resolution: float) -> Encoded:
     """`log` as the model sees it, with gaps below `resolution` as ties."""
-    for case, reason in unreadable(model, log).items():
+    for case, reason in sorted(unreadable(model, log, sites).items()):
         raise Error(f"Case {quoted(log.ids[case])}: {reason}" if len(log) > 1 else reason)
     conventions = replace(model.conventions, resolution=resolution)
     gap, silence = np.ones(len(log.mark)), np.zeros(len(log))
@@ -138,7 +140,13 @@ def encode_flat(model: Model, log: Log, sites: Sites, resolution: float) -> Enco
     seen = conventions.seen(tensor(gap, 1.0), sites.gap_dtype)
     seen[-1] = 1.0
     events = Event(
-        gap=seen, mark=tensor(_mark_indices(model, log)[log.mark], 0), time=tensor(time, 0.0)
+        gap=seen,
+        mark=tensor(_mark_indices(model, log)[log.mark], 0),
+        time=tensor(time, 0.0),
+        fields={
+            name: tensor(values, np.nan if values.dtype.kind == "f" else -1)
+            for name, values in values_in(log, model.fields).items()
+        },
     )
     finished, unwatched = over & sites.ends, log.unwatched
     if conventions.last_marks is not None:

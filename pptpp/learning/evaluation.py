@@ -18,6 +18,7 @@ from pptpp.errors import Error
 from pptpp.events import Log
 from pptpp.learning import calibration
 from pptpp.learning.encoding import encode_scored, unit_factor
+from pptpp.learning.fields.values import check_fields
 from pptpp.learning.pieces import Pieces
 from pptpp.learning.predictive import predictive_batches
 from pptpp.learning.reading import as_log
@@ -35,7 +36,10 @@ class Evaluation:
 
     Attributes:
         nll_time, nll_mark, nll_end: the negative log-likelihood of the gaps, of the marks given
-            the gaps, and of ending or going on; each is a mean per case, and `nll` is their sum.
+            the gaps, and of ending or going on; each is a mean per case.
+        nll_fields: the same for each field, by name, given the event's gap, mark and earlier
+            fields. It includes whether the event has the field.
+        nll: the sum of all those.
         nll_stderr: the standard error of `nll` over cases; NaN for a single case.
         nll_per_event: the whole negative log-likelihood divided by `events`.
         accuracy, f1: of the likeliest mark given the gap; F1 is weighted by each mark's count.
@@ -43,7 +47,7 @@ class Evaluation:
         ece_paper: the same as Bosser and Ben Taieb (2023) define it, with bins weighted alike.
         time_calibration: the mean distance between a level and the share of gaps that fell below
             the predicted quantile at that level; NaN without gaps.
-        per_case: the three parts of the negative log-likelihood, by case.
+        per_case: the parts of the negative log-likelihood, by case.
     """
 
     cases: int
@@ -54,6 +58,7 @@ class Evaluation:
     nll_time: float
     nll_mark: float
     nll_end: float
+    nll_fields: dict[str, float]
     accuracy: float
     f1: float
     ece: float
@@ -63,9 +68,10 @@ class Evaluation:
     _events: dict[str, np.ndarray] = field(default_factory=dict)
 
     def to_dict(self) -> dict[str, float]:
-        """The scores by name."""
+        """The scores by name. That of the field "amount" is `nll_fields[amount]`."""
         values = {each.name: getattr(self, each.name) for each in fields(self)}
-        return {name: value for name, value in values.items() if isinstance(value, int | float)}
+        scores = {name: value for name, value in values.items() if isinstance(value, int | float)}
+        return scores | {_column(name): value for name, value in self.nll_fields.items()}
 
     def __repr__(self) -> str:
         scores = {name: value for name, value in self.to_dict().items() if not math.isnan(value)}
@@ -114,9 +120,11 @@ def evaluate(model: Model, log: Any) -> Evaluation:
     log = log.take(log.unwatched <= log.lengths)
     if not len(log.mark):
         raise Error("The log has no events to score.")
+    check_fields(model, log)
     sites = probe(model, outer_handlers())
     data = encode_scored(model, log, sites)
-    nll = torch.zeros(len(log), 3, dtype=torch.float64, device=model.device)
+    names = ["nll_time", "nll_mark", "nll_end", *map(_column, model.fields)]
+    nll = torch.zeros(len(log), len(names), dtype=torch.float64, device=model.device)
     columns: dict[str, list[Tensor]] = defaultdict(list)
     with running(model, seed=0):
         left = _time_left(model, log) if sites.timed else None
@@ -124,7 +132,8 @@ def evaluate(model: Model, log: Any) -> Evaluation:
             check_finite(model, data, batch)
             scores, event = batch.scores, batch.steps.event
             case = torch.as_tensor(batch.pieces.case, device=model.device)[batch.row]
-            nll.index_add_(0, case, -torch.stack([scores.gap, scores.mark, scores.end], 1))
+            parts = [scores.gap, scores.mark, scores.end, *scores.fields.values()]
+            nll.index_add_(0, case, -torch.stack(parts, 1))
             confidence, predicted = scores.sites["mark"].probs.expand(len(case), -1).max(-1)
             columns["confidence"].append(confidence[event])
             columns["predicted"].append(predicted[event])
@@ -134,9 +143,13 @@ def evaluate(model: Model, log: Any) -> Evaluation:
                 columns["rank"].append(
                     _ranks(batch, left[at], data.resolution, model.conventions.tick)
                 )
-    events = {name: torch.cat(parts).cpu().numpy() for name, parts in columns.items()}
-    names = ["nll_time", "nll_mark", "nll_end"]
-    return _summary(pd.DataFrame(nll.cpu().numpy(), pd.Index(log.ids, name="case"), names), events)
+    events = {name: torch.cat(each).cpu().numpy() for name, each in columns.items()}
+    per_case = pd.DataFrame(nll.cpu().numpy(), pd.Index(log.ids, name="case"), names)
+    return _summary(model, per_case, events)
+
+
+def _column(field: str) -> str:
+    return f"nll_fields[{field}]"
 
 
 def _time_left(model: Model, log: Log) -> Tensor:
@@ -162,7 +175,7 @@ def _ranks(batch: Scored, left: Tensor, resolution: float, tick: float) -> Tenso
     return (before.lerp(after, torch.rand_like(after)) / seen).nan_to_num(0.0)[steps.waited]
 
 
-def _summary(per_case: pd.DataFrame, events: dict[str, np.ndarray]) -> Evaluation:
+def _summary(model: Model, per_case: pd.DataFrame, events: dict[str, np.ndarray]) -> Evaluation:
     total, correct = per_case.sum(axis=1), events["predicted"] == events["mark"]
     ece, ece_paper = calibration.calibration_errors(events["confidence"], correct)
     time_calibration = math.nan
@@ -178,6 +191,7 @@ def _summary(per_case: pd.DataFrame, events: dict[str, np.ndarray]) -> Evaluatio
         nll_time=float(per_case["nll_time"].mean()),
         nll_mark=float(per_case["nll_mark"].mean()),
         nll_end=float(per_case["nll_end"].mean()),
+        nll_fields={name: float(per_case[_column(name)].mean()) for name in model.fields},
         accuracy=float(correct.mean()),
         f1=calibration.weighted_f1(events["mark"], events["predicted"]),
         ece=ece,

@@ -15,6 +15,7 @@ from pptpp.events.watching.report import reopening
 from pptpp.learning import processes
 from pptpp.learning.conventions import conventions_of, fitted_on
 from pptpp.learning.encoding import copies, encode_scored, unit_factor
+from pptpp.learning.fields.values import check_fields, kinds_to_learn
 from pptpp.learning.maximum_likelihood import fit_weights
 from pptpp.learning.posterior import fit_posterior
 from pptpp.learning.reading import as_log
@@ -55,7 +56,7 @@ def fit(
     with isolated(int(seed)):
         if not isinstance(model, Model):
             kind = model or (DEFAULT if log.time is not None else "lstm")
-            model = build(kind, log.marks, log.unit, options or {})
+            model = build(kind, log.marks, log.unit, options or {}, kinds_to_learn(log))
         elif options:
             raise Error(
                 "options are for a model given by name or class; this one is built already."
@@ -86,10 +87,12 @@ def _to_learn_from(source: Any, model: Any) -> Log:
 
 def _adapt(model: Model, log: Log, device: torch.device) -> Sites:
     """Give a new model the log's conventions; one that was fitted before keeps its own."""
+    check_fields(model, log)
     fresh = not model.conventions.fitted
     if fresh:
         model.unit = model.unit or log.unit
-        model.adapt(conventions_of(log, None if log.time is None else unit_factor(model, log)))
+        factor = None if log.time is None else unit_factor(model, log)
+        model.adapt(conventions_of(log, factor, model.fields))
     model.to(device)
     model.prepared = {}
     sites, name = probe(model), type(model).__name__
@@ -97,7 +100,7 @@ def _adapt(model: Model, log: Log, device: torch.device) -> Sites:
         raise Error(f'{name} models time, and this log has none. The model "lstm" needs none.')
     if not sites.timed:
         if fresh:
-            model.conventions, model.unit = conventions_of(log, None), None
+            model.conventions, model.unit = conventions_of(log, None, model.fields), None
     elif log.resolution and not model.conventions.resolution:
         resolution = log.resolution * unit_factor(model, log)
         model.conventions = replace(model.conventions, resolution=resolution)
@@ -141,6 +144,8 @@ def _learn(
     if sites.priors:
         fit_posterior(model, data, given, seed, progress)
     else:
+        if held_out is not None:
+            check_fields(model, held_out)
         checked = None if held_out is None else encode_scored(model, held_out, sites)
         adam_only = held_out is not None or checkpoint is not None
         settings = settings_for(model, len(log.mark), given, adam_only=adam_only)

@@ -15,7 +15,7 @@ from pptpp.learning.encoding import Encoded
 from pptpp.learning.optimiser import trainable
 from pptpp.learning.pieces import Pieces, hold_out
 from pptpp.learning.quasi_newton import QuasiNewton
-from pptpp.learning.scoring import PROBABILITIES, STEPS, check_finite, scored_batches
+from pptpp.learning.scoring import batch_steps, check_finite, scored_batches
 from pptpp.learning.settings import SMALL, Settings
 from pptpp.learning.training import Training
 from pptpp.protocol import Model
@@ -192,7 +192,7 @@ class Likelihood:
     def _mean_loss(self, data: Encoded, pieces: Pieces) -> float:
         """The loss, were the training log like `pieces` throughout."""
         self.learnt.eval()
-        batches = pieces.batches(max(min(STEPS, PROBABILITIES // len(self.learnt.marks)), 1))
+        batches = pieces.batches(batch_steps(self.learnt))
         weight = len(batches) * self.events / max(int(pieces.scored.sum()), 1)
         total = sum(float(self._log_density(data, batch, weight)) for batch in batches)
         return -processes.added([total], self.learnt.device)[0] / len(batches) / self.events

@@ -53,9 +53,13 @@ def name_of(model: Model) -> str | None:
 
 
 def build(
-    kind: str | type[Model], marks: Sequence[str], unit: str | None, options: Mapping[str, Any]
+    kind: str | type[Model],
+    marks: Sequence[str],
+    unit: str | None,
+    options: Mapping[str, Any],
+    fields: Mapping[str, Any] | None = None,
 ) -> Model:
-    """A new model, given `marks` and `unit` if its constructor takes them.
+    """A new model, given `marks`, `unit` and `fields` if its constructor takes them.
 
     >>> build("CondLogNormMix", ["open", "close"], "h", {"width": 8}).options["width"]
     8
@@ -64,7 +68,7 @@ def build(
     if not (isinstance(kind, type) and issubclass(kind, Model)):
         raise Error(f"{kind!r} is not a model. Give a name, a pptpp.Model or a subclass of it.")
     signature = inspect.signature(kind)
-    given: dict[str, Any] = {"marks": marks, "unit": unit}
+    given: dict[str, Any] = {"marks": marks, "unit": unit, "fields": fields or {}}
     arguments = {name: value for name, value in given.items() if name in signature.parameters}
     arguments |= {**preset, **options}
     # torch's layers refuse NumPy's integers.

@@ -45,11 +45,7 @@ class Tallies(nn.Module):
         cases, longest = events.mark.shape
         counts = self.rates.new_zeros(longest + 1, cases, self.channels, self.marks)
         counts[1:].scatter_(3, events.mark.T[..., None, None].expand(-1, -1, self.channels, 1), 1.0)
-        kept = (-self._fading(events.gap.T)).exp()[..., None]
-        slices = counts.unbind()
-        for before, after, share in zip(slices, slices[1:], kept.unbind(), strict=False):
-            after.addcmul_(before, share)
-        return counts
+        return faded_sums(counts, (-self._fading(events.gap.T)).exp()[..., None])
 
     def absorb(self, histories: Histories) -> Tensor:
         """The counts after each history."""
@@ -63,3 +59,11 @@ class Tallies(nn.Module):
 
     def _fading(self, gap: Tensor) -> Tensor:
         return self.rates[0] + gap[..., None] * self.rates[1]
+
+
+def faded_sums(added: Tensor, kept: Tensor) -> Tensor:
+    """In place, sum[i + 1] = `added`[i + 1] + `kept`[i] × sum[i], along the first axis."""
+    slices = added.unbind()
+    for before, after, share in zip(slices, slices[1:], kept.unbind(), strict=False):
+        after.addcmul_(before, share)
+    return added

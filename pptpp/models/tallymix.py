@@ -1,6 +1,7 @@
-"""The default model: `CondLogNormMix` with tallies of marks, a calendar and case attributes."""
+"""The default model: `CondLogNormMix` with tallies of marks, a calendar, attributes and fields."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple
 
 import pyro
@@ -12,9 +13,13 @@ from torch.nn.functional import one_hot
 from pptpp.models.calendar import DAY, FEATURES, Mornings, calendar_features
 from pptpp.models.encoders import Encoder, LSTMEncoder, Memory
 from pptpp.models.endings import mark_before, no_mark, sample_end
+from pptpp.models.fields import marginals
+from pptpp.models.fields.clues import Clues, Known
+from pptpp.models.fields.heads import FieldHeads
 from pptpp.models.heads import ConditionalMarkHead, EndHead, LogNormalHead, TimeScale
 from pptpp.models.tallies import MANY, Tallies
 from pptpp.protocol import FEW_CASES, Cases, Conventions, Event, Histories, LogNormalMixture, Model
+from pptpp.protocol.fields import blanked
 from pptpp.units import SECONDS
 
 # Where marks close a case, the logit of ending starts this far up after one and down before one.
@@ -22,6 +27,8 @@ from pptpp.units import SECONDS
 CLOSURE = 5.0
 # Brings log counts to about the size of the other inputs.
 COUNT_SCALE = 0.3
+# Training hides the values of the first events of this share of cases.
+HIDDEN = 0.05
 
 
 class Tallied(NamedTuple):
@@ -34,6 +41,7 @@ class Tallied(NamedTuple):
     origin: Tensor
     time: Tensor
     mark: Tensor
+    known: Known | None
 
 
 class TallyMix(Model):
@@ -43,6 +51,9 @@ class TallyMix(Model):
     and weekday, the case's attributes and, if cases end, the count of each mark. Fading counts of
     each mark also go straight to that mark's logit, with weights that depend on the history and
     the gap. Parts are swapped as in `CondLogNormMix`.
+
+    With `fields`, the LSTM also reads each event's values, and the heads a summary of all so far.
+    The heads of fields do not train the LSTM, which so stays a model of times and marks.
     """
 
     encoder_type: ClassVar[Callable[..., Encoder]] = LSTMEncoder
@@ -55,12 +66,13 @@ class TallyMix(Model):
         marks: Sequence[str],
         unit: str | None = None,
         *,
+        fields: Mapping[str, Any] | None = None,
         width: int = 64,
         components: int = 16,
         hidden: int = 64,
         embedding: int = 24,
     ) -> None:
-        super().__init__(marks, unit)
+        super().__init__(marks, unit, fields=fields)
         sizes = {"width": width, "components": components, "hidden": hidden}
         self.options = {**sizes, "embedding": embedding}
         self.adapt(self.conventions)
@@ -75,10 +87,14 @@ class TallyMix(Model):
         self.embedding = nn.Embedding(marks, self.options["embedding"])
         self.tallies = Tallies(marks, conventions)
         inputs = self.options["embedding"] + 4 + (FEATURES if self.second else 0)
+        summaries = conventions.fields or marginals.unfitted(self.fields, self.marks)
+        self.clues = Clues(self.marks, summaries, conventions) if summaries else None
+        inputs += self.clues.inputs if self.clues else 0
         traits = sum(len(each.levels) or 2 for each in conventions.attributes)
         # Counts say how far a case has got. In an endless stream they only help to overfit.
         self.counted = conventions.endings and marks <= MANY
         context = width + inputs + traits + marks * self.counted
+        context += self.clues.size if self.clues else 0
         self.encoder = kind.encoder_type(inputs, width)
         self.trunk = nn.Linear(context, hidden)
         self.end_head = EndHead(hidden)
@@ -87,6 +103,8 @@ class TallyMix(Model):
             self.gap_head.start_smooth()
         self.mark_head = kind.mark_head_type(context, hidden, marks + 2 * self.tallies.channels)
         self.mornings = Mornings(hidden) if self.second and conventions.hours else None
+        if summaries:
+            self.field_heads = FieldHeads(self.marks, summaries, context, hidden)
         self.inputs = inputs
         self.closing = [at for at, mark in enumerate(self.marks) if mark in conventions.closing]
 
@@ -99,13 +117,13 @@ class TallyMix(Model):
             latest[:, -FEATURES:] = calendar_features(origin, self.conventions.hours)
         memory, counts = self.encoder.start(rows, like), self.tallies.start(rows)
         traits = self._traits(cases, like)
-        return Tallied(memory, counts, latest, traits, origin, time, no_mark(self, rows))
+        known = None if self.clues is None else self.clues.start(rows)
+        return Tallied(memory, counts, latest, traits, origin, time, no_mark(self, rows), known)
 
     def emit(self, state: Tallied) -> None:
         scale, marks, counts = self.scale, len(self.marks), state.counts
         sizes = counts.log1p()
-        parts = [state.memory[0], state.latest, state.traits]
-        context = torch.cat([*parts, COUNT_SCALE * sizes[:, 0]] if self.counted else parts, -1)
+        context = torch.cat(self._context(state, sizes[:, 0]), -1)
         vector = self.trunk(context).relu_()
         if self.conventions.endings:
             sample_end(self, self.end_head(vector) + self._closure(counts), state.mark)
@@ -113,18 +131,31 @@ class TallyMix(Model):
         if mornings is not None and isinstance(gaps, LogNormalMixture):
             clock = state.origin + state.time * self.second
             gaps = mornings(gaps, vector, clock, DAY / self.second)
-        outputs = self.mark_head(context, scale.features(pyro.sample("gap", gaps)))
+        gap = pyro.sample("gap", gaps)
+        outputs = self.mark_head(context, scale.features(gap))
         # Counts act on a mark twice: as powers, which can also rule out a repeat, and as a sum of
         # excitations, as in a Hawkes process.
         power, excitation = outputs[:, None, marks:].chunk(2, -1)
         lift = (power @ sizes + ((2 * excitation).clamp(max=15).exp() @ counts).log1p())[:, 0]
-        pyro.sample("mark", dist.Categorical(logits=outputs[:, :marks] + lift))
+        mark = pyro.sample("mark", dist.Categorical(logits=outputs[:, :marks] + lift))
+        self.emit_fields(state, gap, mark)
+
+    def emit_fields(self, state: Tallied, gap: Tensor, mark: Tensor) -> None:
+        if state.known is not None:
+            memory, latest, *context = self._context(state, state.counts[:, 0].log1p())
+            context = [memory.detach(), latest.detach(), *context]
+            features = self.scale.features(gap)
+            self.field_heads(self.clues, state.known.ledger, context, features, mark)
 
     def update(self, state: Tallied, event: Event) -> Tallied:
-        latest = self._inputs(event, state.origin)
+        known = values = None
+        if self.clues is not None and state.known is not None:
+            known, values = self.clues.step(state.known, event)
+        latest = self._inputs(event, values, state.origin)
         memory = self.encoder.step(state.memory, latest)
         counts = self.tallies.step(state.counts, event)
-        return Tallied(memory, counts, latest, state.traits, state.origin, event.time, event.mark)
+        traits, origin = state.traits, state.origin
+        return Tallied(memory, counts, latest, traits, origin, event.time, event.mark, known)
 
     def absorb(self, histories: Histories) -> Tallied:
         length = histories.length
@@ -144,25 +175,45 @@ class TallyMix(Model):
     ) -> tuple[Tensor, Tallied]:
         """Every event's inputs, and the states at `position` but for their memory and counts."""
         start = self.start(histories.cases)
-        inputs = self._inputs(histories.events, start.origin[:, None])
+        known = values = None
+        if self.clues is not None:
+            known, values = self.clues.unroll(self._shown(histories), case, position)
+        inputs = self._inputs(histories.events, values, start.origin[:, None])
         latest = torch.cat([start.latest[:, None], inputs], 1)[case, position]
         time = nn.functional.pad(histories.events.time, (1, 0))[case, position]
         traits, origin = start.traits[case], start.origin[case]
         mark = mark_before(self, histories, case, position)
-        return inputs, Tallied(start.memory, start.counts, latest, traits, origin, time, mark)
+        memory, counts = start.memory, start.counts
+        return inputs, Tallied(memory, counts, latest, traits, origin, time, mark, known)
+
+    def _shown(self, histories: Histories) -> Event:
+        """Hiding values in training teaches the model what to say of a history without them."""
+        events, length = histories.events, histories.length
+        if not self.training:
+            return events
+        # The hidden cases' draws are uniform again, and say how much of each is hidden.
+        draw = torch.rand(len(length), device=length.device) / HIDDEN
+        hidden = (draw < 1) * draw * length
+        shown = torch.arange(events.mark.shape[1], device=length.device) >= hidden[:, None]
+        return replace(events, fields={k: blanked(v, shown) for k, v in events.fields.items()})
+
+    def _context(self, state: Tallied, sizes: Tensor) -> list[Tensor]:
+        parts = [state.memory[0], state.latest, state.traits]
+        parts += [COUNT_SCALE * sizes] if self.counted else []
+        return parts if state.known is None else [*parts, state.known.summary]
 
     def _closure(self, counts: Tensor) -> Tensor | float:
         if not self.closing:
             return 0.0
         return torch.where(counts[:, 0, self.closing].sum(-1) > 0, CLOSURE, -CLOSURE)
 
-    def _inputs(self, event: Event, origin: Tensor) -> Tensor:
+    def _inputs(self, event: Event, values: Tensor | None, origin: Tensor) -> Tensor:
         conventions, mark = self.conventions, self.embedding(event.mark)
         share = (event.time / conventions.span).clamp(max=1).to(mark.dtype)
         # In a few streams, the time since a case began is a mere index into the training log.
         share = share * (conventions.cases >= FEW_CASES)
         age = torch.stack([share, (1e4 * share).log1p() / 4], -1)
-        parts = [mark, self.scale.features(event.gap), age]
+        parts = [mark, self.scale.features(event.gap), age, *([] if values is None else [values])]
         if self.second:
             parts.append(calendar_features(origin + event.time * self.second, conventions.hours))
         return torch.cat(parts, -1)

@@ -1,9 +1,11 @@
 """What a model keeps of its training log, so that it reads every later one alike."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -22,6 +24,61 @@ class Attribute:
     levels: tuple[str, ...]
     typical: float
     spread: float = 1.0
+
+
+class Term(NamedTuple):
+    """A number that is known when a field is drawn, such as the "last" value of a `field`.
+
+    With a `mark`, only its events count. `models.fields.ledger` lists the kinds.
+    """
+
+    kind: str
+    field: str = ""
+    mark: str | None = None
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A sum of multiples of terms that a field often equals exactly.
+
+    `shares` says how often, for each row of the field's `counts`.
+    """
+
+    terms: tuple[tuple[float, Term], ...]
+    shares: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class FieldSummary:
+    """What the training log showed of a field.
+
+    `marks` are those that had it, the commonest first, and `shares` says how often each did.
+    `counts` has a row for each of the first marks, and its last row is also for all later ones. A
+    column is a level, or a bin of a number: bin i holds k × `step`, for k from edges[i] to below
+    edges[i + 1]. The bins beyond the values seen have the fractional counts of a tail.
+    """
+
+    name: str
+    marks: tuple[str, ...]
+    shares: tuple[float, ...]
+    counts: tuple[tuple[float, ...], ...]
+    step: float = 0.0
+    edges: tuple[int, ...] = ()
+    rules: tuple[Rule, ...] = ()
+
+    def optional(self, marks: Sequence[str]) -> bool:
+        """Whether an event of one of `marks` may lack the field."""
+        return min(self.shares) < 1 or not set(marks) <= set(self.marks)
+
+    def quantile(self, level: float) -> float:
+        """A number's quantile, as its bins show it: the least value at 0, and the greatest at 1."""
+        counts = np.floor(self.counts).sum(0)
+        seen = np.flatnonzero(counts)
+        total = counts[seen].cumsum()
+        at = total.searchsorted(level * total[-1])
+        above = (total[at] - level * total[-1]) / counts[seen[at]]
+        low, high = self.edges[seen[at]], self.edges[seen[at] + 1] - 1
+        return float(f"{round(high - above * (high - low)) * self.step:.15g}")
 
 
 @dataclass(frozen=True)
@@ -76,6 +133,8 @@ class Conventions:
     # The time zone of the calendar, or None if times had no UTC offsets.
     zone: str | None = None
     attributes: tuple[Attribute, ...] = ()
+    # One for each of the model's fields, in their order.
+    fields: tuple[FieldSummary, ...] = field(default=(), repr=False)
     # The options of `read_log` that a new log needs in order to be read as the training log was.
     reading: dict[str, Any] = field(default_factory=dict, hash=False)
     export: Export = field(default_factory=Export, hash=False)

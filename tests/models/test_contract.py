@@ -9,6 +9,7 @@ from pyro import poutine
 import pptpp
 from pptpp import learning
 from pptpp.learning.conventions import conventions_of
+from pptpp.learning.fields.values import kinds_to_learn
 from pptpp.models import MODELS, CondLogNormMix, Encoder, TallyMix
 from pptpp.models.registry import build
 from pptpp.protocol import Model, emit, probe, running
@@ -16,7 +17,13 @@ from pptpp.protocol.states import map_states
 from tests.learning.samples import plain, tickets
 
 FRAME = tickets(24)
-LOG = pptpp.read_log(FRAME, attributes=["priority", "age"])
+FRAME["cost"] = (FRAME.index * 1.37 % 5).round(2).where(FRAME.index % 4 > 0)
+FRAME["total"] = FRAME.groupby("case")["cost"].cumsum()
+FRAME["team"] = np.array(["north", "south", None])[FRAME.index // 2 % 3]
+READING = {"attributes": ["priority", "age"], "fields": ["cost", "team", "total"]}
+LOG = pptpp.read_log(FRAME, **READING)
+
+pytestmark = pytest.mark.filterwarnings("ignore:.* has no field")
 
 
 class Leaky(Encoder):
@@ -46,14 +53,25 @@ class SwappedDefault(TallyMix):
     encoder_type, gap_head_type = Leaky, WeibullHead
 
 
-KINDS = [*MODELS, SwappedPaper, SwappedDefault]
+class WithFields(TallyMix):
+    def __init__(self, marks, unit):
+        super().__init__(marks, unit, fields=kinds_to_learn(LOG))
+
+    def adapt(self, conventions):
+        super().adapt(conventions)
+        # The heads of fields start at zero, which would hide any fault in what they read.
+        for head in self.field_heads.heads:
+            torch.nn.init.normal_(head.linear.weight, std=0.1)
+
+
+KINDS = [*MODELS, SwappedPaper, SwappedDefault, WithFields]
 
 
 def untrained(kind, log=LOG):
     torch.manual_seed(0)
     model = build(kind, log.marks, log.unit, {})
-    model.adapt(conventions_of(log, 1.0))
-    return model
+    model.adapt(conventions_of(log, 1.0, model.fields))
+    return model.eval()
 
 
 @pytest.fixture(params=KINDS)
@@ -82,7 +100,7 @@ def test_absorb_equals_the_plain_loop(model, moments):
     histories = learning.encode(model, LOG.take(np.arange(len(moments))).cut(moments))
 
     def same(fast, slow):
-        torch.testing.assert_close(fast, slow, atol=1e-5, rtol=1e-4)
+        torch.testing.assert_close(fast, slow, atol=1e-5, rtol=1e-4, equal_nan=True)
 
     map_states(same, model.absorb(histories), Model.absorb(model, histories))
 
@@ -100,6 +118,8 @@ def test_a_later_event_changes_no_earlier_prediction(model):
     histories.events.gap[0, -2:] *= 7
     histories.events.time[0, -2:] += 9
     histories.events.mark[0, -2:] = 2
+    for values in histories.events.fields.values():
+        values[0, -2:] = 1
     torch.testing.assert_close(predictions(), before)
 
 
@@ -109,7 +129,7 @@ def test_an_empty_batch_probes_it_for_free(model):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_no_end_site_for_a_log_without_endings(kind):
-    assert not probe(untrained(kind, pptpp.read_log(FRAME, until="last"))).ends
+    assert not probe(untrained(kind, pptpp.read_log(FRAME, until="last", **READING))).ends
 
 
 @pytest.mark.parametrize("kind", MODELS)
