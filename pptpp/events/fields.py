@@ -1,6 +1,6 @@
 """The values that events carry: float64 with NaN for a number, an index with -1 for a category."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,12 @@ def has_value(values: np.ndarray) -> np.ndarray:
 def as_column(values: np.ndarray, kind: Kind) -> np.ndarray | pd.Categorical:
     """A field as a column of a DataFrame, which `read_log` reads back as the same kind."""
     return pd.Categorical.from_codes(values, pd.Index(kind)) if isinstance(kind, tuple) else values
+
+
+def check_names(names: Iterable[str]) -> None:
+    """Refuse a field that would take the place of one of an event's own columns."""
+    for name in {"case", "time", "mark"}.intersection(names):
+        raise Error(f"a field cannot be called {quoted(name)}, as every event has that. Rename it.")
 
 
 def checked(

@@ -1,15 +1,16 @@
 """One history, typed as a list, as a log of one running case."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from pptpp.errors import Error
+from pptpp.errors import Error, quoted, suggestion
 from pptpp.events import clock
 from pptpp.events.log import Log
-from pptpp.events.read.formats.lists import is_pair
+from pptpp.events.read.formats.lists import field_columns, is_pair, without_fields
+from pptpp.events.read.variables import Variable, Wanted, read_variable
 from pptpp.events.values.table import BadValue, as_text, to_arrow
 from pptpp.events.values.times import Times, read_times
 from pptpp.units import convert
@@ -22,20 +23,22 @@ def history_log(
     unit: str | None = None,
     opens_with_event: bool = True,
     closing: Iterable[str] = (),
+    fields: Mapping[str, Wanted] | None = None,
 ) -> Log:
     """A one-case log whose `watched[0]` is the time from the case's start to `now`.
 
-    `history` holds `(time, mark)` pairs or marks alone; text is a list of characters. `unit`,
-    `opens_with_event` and `closing` are the model's. Numbers are in `unit` and count from the
-    case's start, which is the first event if `opens_with_event`. No `now` means the last event.
-    An empty history gives an empty case that has times.
+    `history` holds `(time, mark)` pairs or marks alone, each perhaps followed by a dict of its
+    fields; text is a list of characters. The keywords are the model's. Numbers are in `unit` and
+    count from the case's start, which is the first event if `opens_with_event`. No `now` means the
+    last event. An empty history gives an empty case that has times.
 
     >>> history_log([(0, "open"), (1.5, "reply")], now=4).watched
     array([4.])
     """
     if history is not None and not isinstance(history, Iterable):
         raise Error(f"A history is a list of (time, mark), a list of marks or a log: {history!r}.")
-    events = [] if history is None else list(history)
+    given = [] if history is None else list(map(without_fields, history))
+    events = [event for event, _ in given]
     timed = not events or is_pair(events[0])
     for number, event in enumerate(events, 1):
         if is_pair(event) != timed or (not timed and not np.isscalar(event)):
@@ -48,6 +51,9 @@ def history_log(
     log = Log.from_arrays(
         [len(events)], mark, list(marks), opens_with_event=opens_with_event, closing=tuple(closing)
     )
+    found = _fields([carried for _, carried in given], fields or {})
+    values = {name: each.values for name, each in found.items()}
+    log = replace(log, fields=values, field_kinds={name: each.kind for name, each in found.items()})
     if timed:
         log = _with_times(log, [event[0] for event in events], now, unit)
     if now is None:
@@ -57,6 +63,25 @@ def history_log(
         before = f"the history's last event, at {events[-1][0]}" if events else "the case's start"
         raise Error(f"now is {now}, which is before {before}. A history holds only the past.")
     return log.cut(elapsed)
+
+
+def _fields(carried: list[Mapping[Any, Any]], known: Mapping[str, Wanted]) -> dict[str, Variable]:
+    for number, fields in enumerate(carried, 1):
+        for name in (str(name) for name in fields if name not in known):
+            has = f"It has {', '.join(map(quoted, known))}." if known else "It has none."
+            raise Error(
+                f"Event {number} of the history has the field {quoted(name)}, which the model "
+                f"lacks.{suggestion(name, known)} {has}"
+            )
+    columns, found = field_columns(carried), {}
+    for name, wanted in known.items():
+        written = to_arrow(columns.get(name, [None] * len(carried)))
+        try:
+            found[name] = read_variable(written, wanted, name=name)
+        except BadValue as bad:
+            place = f"Event {bad.row + 1} of the history, field {quoted(name)}"
+            raise Error(f"{place}: {bad.problem}") from None
+    return found
 
 
 def _with_times(log: Log, given: list[Any], now: Any, unit: str | None) -> Log:

@@ -6,6 +6,15 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """The unused `columns` of a source's first rows, by case and time, and each row's case id."""
+
+    ids: np.ndarray
+    columns: pa.Table
 
 
 @dataclass(frozen=True)
@@ -14,7 +23,8 @@ class Provenance:
 
     `options` are the keywords that it was given, and `settled` those that would have named what
     it found by itself. `available` are all the columns of the source, and `unused` those that
-    play no part. `encoding` is that of a text file.
+    play no part. `encoding` is that of a text file. In a `sparse` source, each event lists its own
+    values.
     """
 
     source: str
@@ -26,6 +36,8 @@ class Provenance:
     available: tuple[str, ...] = ()
     unused: tuple[str, ...] = ()
     encoding: str | None = None
+    sparse: bool = False
+    sample: Sample | None = None
 
 
 @dataclass(frozen=True, eq=False)

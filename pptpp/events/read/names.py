@@ -1,5 +1,6 @@
 """What the name of a column says of its role."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
 from functools import lru_cache
@@ -46,6 +47,14 @@ _RANKS = {
 }
 # The id of an event numbers the rows far more often than it names their kind.
 _RANKS["mark"]["eventid"] = (len(_NAMES["mark"]), 0)
+_CODES = re.compile(
+    r"(?i:(^|[\W_])(id|key|code|zip|postcode|sku|resource|user|agent|clerk)$|^id[\W_])|[a-z]I[Dd]$"
+)
+
+
+def names_codes(name: str) -> bool:
+    """Whether whole numbers in a column of this name say who or what, and not how much."""
+    return bool(_CODES.search(name))
 
 
 def rank(name: str, role: str) -> tuple[int, int] | None:
@@ -53,14 +62,19 @@ def rank(name: str, role: str) -> tuple[int, int] | None:
     return _RANKS[role].get(key(name))
 
 
-def find(name: object, names: Sequence[str], purpose: str) -> str:
-    """The column that a user means by `name`, whatever its letter case and blanks."""
-    wanted = str(name)
-    matches = (
+def matching(wanted: str, names: Sequence[str]) -> list[str]:
+    """The columns that `wanted` may mean, whatever its letter case and blanks."""
+    return (
         [n for n in names if n == wanted]
         or [n for n in names if key(n) == key(wanted)]
         or [n for n in names if n.startswith("case:") and key(n[5:]) == key(wanted)]
     )
+
+
+def find(name: object, names: Sequence[str], purpose: str) -> str:
+    """The one column that a user means by `name`."""
+    wanted = str(name)
+    matches = matching(wanted, names)
     if len(matches) != 1:
         raise Error(
             f"there is no column {quoted(wanted)} for {purpose}.{suggestion(wanted, names)} "

@@ -11,15 +11,16 @@ import pyarrow as pa
 from pptpp.errors import Error, quoted
 from pptpp.events.log import Log
 from pptpp.events.marks import pool_marks
-from pptpp.events.provenance import Provenance
+from pptpp.events.provenance import Provenance, Sample
 from pptpp.events.read import formats
+from pptpp.events.read.carried import Carried, missing_words
 from pptpp.events.read.cases import Grouped, into_cases
 from pptpp.events.read.columns import Choice, Columns, choose
 from pptpp.events.read.duplicates import without_copies
-from pptpp.events.read.names import find
-from pptpp.events.read.rows import located, read_rows
+from pptpp.events.read.ordering import sort_events
+from pptpp.events.read.rows import Rows, located, read_rows
 from pptpp.events.read.stops import latest_by_case, leaving_marks, stop_columns
-from pptpp.events.read.variables import kinds_given, read_variable
+from pptpp.events.read.variables import Variable
 from pptpp.events.values.table import Table
 from pptpp.events.watching.settling import closing_marks, settle, without_marks
 from pptpp.events.watching.timeline import StrayEvent
@@ -55,7 +56,8 @@ def read_log(
 
     Args:
         source: a path (CSV, TSV, Parquet, JSON, JSON Lines, xlsx, XES or text, perhaps
-            compressed), a table in memory, or cases as lists of `(time, mark)` or of marks.
+            compressed), a table in memory, or cases as lists of `(time, mark)`, of
+            `(time, mark, {fields})` or of marks.
         case, time, mark: the columns, where their names do not tell. False means that there is
             none: one long stream, marks alone, or one kind of event. `case` may name several
             columns, and `time` those of a date and a time of day, or of their parts.
@@ -100,15 +102,14 @@ def read_log(
     with located(name):
         table = formats.read_table(source, sheet, encoding)
         names = table.head.column_names
-        kinds = kinds_given(attributes)
-        kept = {given: find(given, names, "an attribute") for given in kinds}
-        field_kinds = kinds_given(fields)
-        carried = {given: find(given, names, "a field") for given in field_kinds}
+        of_events = Carried.of(table, "field", table.fields if fields is None else fields)
+        of_cases = Carried.of(table, "attribute", attributes)
+        carried = list(of_events.columns.values())
         roles: dict[str, Any] = {"case": case, "time": time, "mark": mark}
         roles = {role: table.roles.get(role) if v is None else v for role, v in roles.items()}
         stops = stop_columns(until, names)
-        others = list(dict.fromkeys([*carried.values(), *kept.values(), *stops]))
-        columns = choose(table, aside=others, fields=list(carried.values()), **roles)
+        others = list(dict.fromkeys([*carried, *of_cases.columns.values(), *stops]))
+        columns = choose(table, aside=others, fields=[*carried, *table.fields], **roles)
     # Numbers that count from 0 are not dates, and nor are those said to be seconds. No count of
     # hours is as large as one from 1970, and a model of dates brings the unit "h" to every log.
     epochs = unit not in ("s", "ms") and str(start).strip() not in ("0", "0.0")
@@ -126,34 +127,20 @@ def read_log(
         lifecycle=lifecycle,
         lenient=drop_bad_rows,
     )
-    found = {}
-    for given, column in carried.items():
-        with located(name, table, column):
-            found[given] = read_variable(
-                rows.others[column],
-                rows.source_rows,
-                role="field",
-                name=given,
-                kind=field_kinds[given],
-                decimal=decimal,
-            )
+    found = of_events.read(name, rows, rows.source_rows, decimal)
     rows = replace(rows, fields={given: each.values for given, each in found.items()})
     # Arrow would keep the memory of the columns as text, which is as much as the log will need.
     pa.default_memory_pool().release_unused()
     with located(name):
         rows = without_copies(rows, table, duplicates)
         grouped = into_cases(rows, table.cases, unit, start)
-    values = {}
-    for given, column in kept.items():
-        with located(name, table, column):
-            written, first = rows.others[column], grouped.first_rows
-            values[given] = read_variable(
-                written, first, role="attribute", name=given, kind=kinds[given], decimal=decimal
-            )
+    values = of_cases.read(name, rows, grouped.first_rows, decimal)
+    if found:
+        options["fields"] = {given: how.given for given, how in of_events.wanted.items()}
     if values:
         # A smaller file may not show that an attribute is a category.
         options["attributes"] = {given: each.kind_name for given, each in values.items()}
-    provenance = _provenance(name, table, columns, others, grouped)
+    provenance = _provenance(name, table, columns, others, grouped, found)
     log = replace(
         grouped.log,
         fields={given: each[grouped.order] for given, each in rows.fields.items()},
@@ -188,7 +175,12 @@ def _given(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _provenance(
-    source: str, table: Table, columns: Columns, others: list[str], grouped: Grouped
+    source: str,
+    table: Table,
+    columns: Columns,
+    others: list[str],
+    grouped: Grouped,
+    fields: dict[str, Variable],
 ) -> Provenance:
     rows, names = grouped.rows, table.head.column_names
     chosen = {role: " + ".join(each) or None for role, each in columns.roles.items()}
@@ -197,14 +189,32 @@ def _provenance(
     # Which of day and month comes first is all that a smaller file may fail to show of its dates.
     day_first = spelling if spelling and spelling.startswith(("%d", "%m")) else None
     settled |= {"time_format": day_first, "lifecycle": rows.lifecycle}
+    if len(signs := {each.decimal for each in fields.values()} - {None}) == 1:
+        settled["decimal"] = signs.pop()
     used = (*columns.names, *others, rows.stage)
+    unused = [name for name in names if name not in used]
+    notes = [*rows.notes, *missing_words(fields)]
     return Provenance(
         source,
         chosen,
         spelling,
-        (*rows.notes, *["The rows ran newest first, and were reversed."] * grouped.newest_first),
+        (*notes, *["The rows ran newest first, and were reversed."] * grouped.newest_first),
         settled={key: value for key, value in settled.items() if value},
         available=tuple(names),
-        unused=tuple(name for name in names if name not in used),
+        unused=tuple(unused),
+        sparse=table.sparse,
+        sample=_sample(table, rows, unused),
         encoding=table.encoding,
     )
+
+
+def _sample(table: Table, rows: Rows, names: list[str]) -> Sample | None:
+    count = min(table.head.num_rows, len(rows.case))
+    if rows.source_rows is not None:
+        count = int(rows.source_rows.searchsorted(table.head.num_rows))
+    if not (names and count):
+        return None
+    order = sort_events(rows.case[:count], rows.times and rows.times.take(slice(count)).exact)[0]
+    events = np.arange(count)[order]
+    ids = rows.ids.take(rows.case[events]).to_numpy(zero_copy_only=False)
+    return Sample(ids, table.head.select(names).take(rows.in_source(events)))

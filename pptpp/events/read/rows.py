@@ -97,7 +97,8 @@ def read_rows(
     `epochs` and `serial_days` say whether numbers might count from 1970 or be a spreadsheet's days.
     """
     with located(source):
-        spare = [name for name in table.head.column_names if name not in columns.names]
+        taken = {*columns.names, *table.fields}
+        spare = [name for name in table.head.column_names if name not in taken]
         stage = stage_column(table.head, spare) if columns.mark or lifecycle else None
         if stage is None and lifecycle not in (None, "all"):
             raise Error('lifecycle needs a column of stages, such as "start", and there is none.')

@@ -12,7 +12,14 @@ import pyarrow.compute as pc
 from pptpp.errors import Error, quoted
 from pptpp.events.fields import Kind
 from pptpp.events.values.amounts import plain_numbers, refuse_mixed_signs
-from pptpp.events.values.numerals import SHEET_ERRORS, is_number, present, read_numbers
+from pptpp.events.values.numerals import (
+    SHEET_ERRORS,
+    decimal_shown,
+    is_number,
+    present,
+    read_numbers,
+    unsettled,
+)
 from pptpp.events.values.table import BadValue, encode, flags, is_text, label, names_in
 from pptpp.events.values.times import DURATION, read_times
 
@@ -22,12 +29,35 @@ _CODE = r"^0\d+$|^\d{16,}$"
 
 
 @dataclass(frozen=True)
+class Wanted:
+    """How to read a column: as a "number", as a "category", or with no `kind` as its values tell.
+
+    A word among numbers is missing if `lenient`, and else an error. A model has `remembered` a
+    field that a sparse format may lack by chance; any source may lack an `optional` one.
+    """
+
+    kind: str | None = None
+    lenient: bool = False
+    remembered: bool = False
+    optional: bool = False
+
+    @property
+    def given(self) -> str | None:
+        """The kind as a user would give it, to have the column read in this way."""
+        return self.kind if self.lenient or self.kind == "category" else None
+
+
+@dataclass(frozen=True)
 class Variable:
-    """A column as a log holds a field. `words` counts those taken as missing among numbers."""
+    """A column as a log holds a field.
+
+    `words` counts those that were taken as missing, and `decimal` is the sign that numbers showed.
+    """
 
     values: np.ndarray
     kind: Kind
     words: int = 0
+    decimal: str | None = None
 
     @property
     def kind_name(self) -> str:
@@ -40,42 +70,47 @@ class Variable:
         return self.values
 
 
-def kinds_given(given: Any) -> dict[str, str | None]:
-    """The fields or attributes that a user named, each with its kind if that was given."""
+def wanted_in(given: Any) -> dict[str, Wanted]:
+    """The fields or attributes that a user named, alone or in a dict with their kinds."""
     if not isinstance(given, Mapping):
-        return dict.fromkeys(names_in(given))
-    kinds = {}
+        return dict.fromkeys(names_in(given), Wanted())
+    wanted = {}
     for name, kind in given.items():
-        # A tuple is a category's levels, as in the `fields` of a model.
-        if not isinstance(kind, tuple) and kind not in list(_KINDS):
+        if isinstance(kind, Wanted):
+            wanted[name] = kind
+        elif isinstance(kind, tuple | list):  # its levels, as a model's `fields` has them
+            wanted[str(name)] = Wanted("category")
+        elif kind in list(_KINDS):
+            wanted[str(name)] = Wanted(_KINDS[kind], lenient=_KINDS[kind] == "number")
+        else:
             raise Error(f'the kind of {quoted(str(name))} is "number" or "category", not {kind!r}.')
-        kinds[str(name)] = "category" if isinstance(kind, tuple) else _KINDS[kind]
-    return kinds
+    return wanted
 
 
 def read_variable(
     column: pa.ChunkedArray,
-    rows: np.ndarray | None,
+    wanted: Wanted,
     *,
-    role: str,
     name: str,
-    kind: str | None,
-    decimal: str | None,
+    role: str = "field",
+    decimal: str | None = None,
+    beside: pa.Table | None = None,
 ) -> Variable:
-    """The values in `rows` (None for all, -1 for none) of the "field" or "attribute" `name`.
+    """The "field" or "attribute" called `name`. `beside` holds the first rows of its table.
 
-    With no `kind`, the values tell. A word in a column that is said to be a number is missing.
+    >>> read_variable(pa.chunked_array([["1.234,50 €", "(5)", ""]]), Wanted(), name="paid").values
+    array([1234.5,   -5. ,    nan])
     """
-    column = column if rows is None else column.take(pa.array(rows, mask=rows < 0))
+    kind = wanted.kind
     if kind != "category" and (column.type == pa.float64() or pa.types.is_duration(column.type)):
         exact = column.to_numpy() if column.type == pa.float64() else read_times(column).values
         return Variable(np.where(np.isfinite(exact), exact, np.nan), float)
     codes, distinct = encode(column)
     texts = pa.chunked_array([distinct])
-    if kind == "category" or (kind is None and pa.types.is_dictionary(column.type)):
-        return _category(codes, texts)
     # Each distinct text is read once, and `counts` gives it its weight.
     counts = np.bincount(codes + 1, minlength=len(texts) + 1)[1:]
+    if kind == "category" or (kind is None and pa.types.is_dictionary(column.type)):
+        return _category(codes, texts, counts)
     given = pc.if_else(counts > 0, present(texts), None)
     try:
         if is_text(column) and pc.all(pc.match_substring_regex(given, DURATION)).as_py():
@@ -86,17 +121,34 @@ def read_variable(
         # An attribute is never added up, so prices in several currencies can stand as labels.
         labels = role == "attribute" and len(pc.drop_null(signs).unique()) > 1
         if kind is None and (labels or _is_category(given, counts, numbers, words)):
-            return _category(codes, texts)
-        if kind is None and words.any():
-            raise _stray_word(given, int(words.argmax()), role, name)
+            return _category(codes, texts, counts)
+        if words.any() and not wanted.lenient:
+            raise _stray_word(given, int(words.argmax()), role, name, wanted)
         refuse_mixed_signs(given, signs)
-        as_written = is_text(column) or pa.types.is_dictionary(column.type)
-        values = read_numbers(pc.if_else(numbers, plain, None), decimal if as_written else ".")
+        plain, shown = pc.if_else(numbers, plain, None), None
+        if not (is_text(column) or pa.types.is_dictionary(column.type)):
+            decimal = "."
+        elif decimal is None and (shown := decimal_shown(plain)) is None:
+            _refuse_doubtful_points(plain, signs, beside)
+        values = read_numbers(plain, decimal or shown)
     except BadValue as bad:
-        row = int((codes == bad.row).argmax())
-        raise BadValue(row if rows is None else int(rows[row]), bad.problem) from None
+        raise BadValue(int((codes == bad.row).argmax()), bad.problem) from None
     values = np.append(np.where(np.isfinite(values), values, np.nan), np.nan)
-    return Variable(values[codes], float, int(counts[words].sum()))
+    return Variable(values[codes], float, int(counts[words].sum()), shown)
+
+
+def _refuse_doubtful_points(
+    plain: pa.ChunkedArray, signs: pa.ChunkedArray, beside: pa.Table | None
+) -> None:
+    """Ask of 1.234 if it is money, or stands among whole numbers or beside decimal commas."""
+    pointed = flags(pc.match_substring(plain, "."))
+    if not pointed.any() or flags(pc.match_substring(plain, ",")).any():
+        return
+    whole = flags(pc.not_equal(plain, "0")) & ~pointed
+    money = flags(pc.not_equal(signs, "%"))
+    others = filter(is_text, [] if beside is None else beside.columns)
+    if whole.any() or money.any() or any(decimal_shown(present(each)) == "," for each in others):
+        raise unsettled("point", plain, int(pointed.argmax()))
 
 
 def _is_category(
@@ -107,7 +159,9 @@ def _is_category(
     return bool(words.any() and counts[words].sum() >= counts[numbers].sum())
 
 
-def _stray_word(given: pa.ChunkedArray, at: int, role: str, name: str) -> BadValue:
+def _stray_word(given: pa.ChunkedArray, at: int, role: str, name: str, wanted: Wanted) -> BadValue:
+    if wanted.remembered:
+        return BadValue(at, f"{quoted(given[at].as_py())} is not a number, as the model needs.")
     return BadValue(
         at,
         f"most values of this {role} are numbers, but {quoted(given[at].as_py())} is not. "
@@ -116,11 +170,11 @@ def _stray_word(given: pa.ChunkedArray, at: int, role: str, name: str) -> BadVal
     )
 
 
-def _category(codes: np.ndarray, texts: pa.ChunkedArray) -> Variable:
+def _category(codes: np.ndarray, texts: pa.ChunkedArray, counts: np.ndarray) -> Variable:
     """The levels are those that occur, sorted."""
-    used = np.bincount(codes + 1, minlength=len(texts) + 1)[1:] > 0
     names = [
-        _level(text) if there else None for text, there in zip(texts.to_pylist(), used, strict=True)
+        _level(text) if there else None
+        for text, there in zip(texts.to_pylist(), counts, strict=True)
     ]
     levels = sorted({name for name in names if name is not None})
     index: dict[str | None, int] = {level: at for at, level in enumerate(levels)}

@@ -36,6 +36,16 @@ def is_number(text: pa.ChunkedArray) -> np.ndarray:
     return flags(pc.match_substring_regex(text, "|".join(_PATTERNS.values())))
 
 
+def decimal_shown(text: pa.ChunkedArray) -> str | None:
+    """The decimal sign, if all of `text` are numbers under one sign and not under the other."""
+    fit = [
+        sign
+        for sign, pattern in _PATTERNS.items()
+        if pc.all(pc.match_substring_regex(text, pattern)).as_py()
+    ]
+    return fit[0] if len(fit) == 1 else None
+
+
 def read_numbers(column: pa.ChunkedArray, decimal: str | None = None) -> np.ndarray:
     """float64 with NaN where a value is missing. `decimal` is "." or ",", or None to tell.
 
@@ -64,12 +74,16 @@ def read_numbers(column: pa.ChunkedArray, decimal: str | None = None) -> np.ndar
         raise BadValue(row, f"{quoted(text[row].as_py())} is not a number{written}.")
     commas = flags(pc.match_substring(text, ","))
     if decimal is None and fits[","].all() and fits["."].all() and commas.any():
-        row = int(commas.argmax())
-        raise BadValue(
-            row,
-            f"the comma in {text[row].as_py()} can be a decimal sign or can group thousands, and "
-            'no row settles it. Give the decimal sign with decimal="," or "." (--decimal).',
-        )
+        raise unsettled("comma", text, int(commas.argmax()))
     text = pc.replace_substring_regex(text, f"[{',' if sign == '.' else '.'}{_SPACES}+]", "")
     text = pc.replace_substring(pc.replace_substring(text, ",", "."), "−", "-")
     return text.cast(pa.float64()).to_numpy()
+
+
+def unsettled(sign: str, text: pa.ChunkedArray, row: int) -> BadValue:
+    """The fault of a number whose "comma" or "point" can be read in two ways."""
+    return BadValue(
+        row,
+        f"the {sign} in {text[row].as_py()} can be a decimal sign or can group thousands, and "
+        'no row settles it. Give the decimal sign with decimal="," or "." (--decimal).',
+    )

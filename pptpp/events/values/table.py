@@ -39,6 +39,8 @@ class Table:
         place: the words for where a row stands, such as "line 7".
         roles: the columns of case, time and mark where the format fixes them; False for none.
         cases: the ids of all cases, where the format can hold one without events.
+        fields: the columns that the format says are fields.
+        sparse: whether each event lists its own values, so that a column may be absent by chance.
         verbatim: whether blanks in a mark are part of it.
         encoding: the encoding in which text was read.
         load_as: a faster `load` that gives columns in given types, where the format can make them
@@ -50,15 +52,17 @@ class Table:
     place: Callable[[int], str]
     roles: dict[str, str | bool] = field(default_factory=dict)
     cases: Sequence[str] = ()
+    fields: Sequence[str] = ()
+    sparse: bool = False
     verbatim: bool = False
     encoding: str | None = None
     load_as: Callable[[dict[str, pa.DataType]], pa.Table | None] = lambda types: None
 
     @classmethod
-    def of(cls, columns: pa.Table, place: Callable[[int], str], **fields: Any) -> Table:
+    def of(cls, columns: pa.Table, place: Callable[[int], str], **others: Any) -> Table:
         """A table that is in memory already."""
         columns = columns.rename_columns(distinct(columns.column_names))
-        return cls(columns.slice(0, HEAD_ROWS), columns.select, place, **fields)
+        return cls(columns.slice(0, HEAD_ROWS), columns.select, place, **others)
 
 
 def distinct(names: Sequence[Any]) -> list[str]:

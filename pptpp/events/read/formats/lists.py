@@ -1,6 +1,7 @@
 """Plain lists: of cases, of one case's events, or of rows."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from pptpp.errors import Error
+from pptpp.events.fields import check_names
 from pptpp.events.read.formats import frame
 from pptpp.events.values.table import Table, to_arrow
 
@@ -17,10 +19,29 @@ def is_pair(event: Any) -> bool:
     return _is_list(event) and len(event) == 2 and not any(_is_list(part) for part in event)
 
 
+def without_fields(event: Any) -> tuple[Any, Mapping[Any, Any]]:
+    """An event as it would be written with no fields, and its fields.
+
+    >>> without_fields((0, "order", {"amount": 5})), without_fields(("order", {}))
+    (((0, 'order'), {'amount': 5}), ('order', {}))
+    """
+    if not _has_fields(event):
+        return event, {}
+    return event[0] if len(event) == 2 else event[:-1], event[-1]
+
+
+def field_columns(carried: Sequence[Mapping[Any, Any]]) -> dict[str, list[Any]]:
+    """From the fields of each event, the values of each field."""
+    names = dict.fromkeys(name for fields in carried for name in fields)
+    check_names(map(str, names))
+    return {str(name): [fields.get(name) for fields in carried] for name in names}
+
+
 def read(source: Sequence[Any] | Mapping[Any, Any]) -> Table:
     """Cases in a list or by id, each a list of `(time, mark)`, of marks or of times; or rows.
 
-    A row is a dict, or a tuple `(case, time, mark)` or `(time, mark)`.
+    A row is a dict, or a tuple `(case, time, mark)` or `(time, mark)`. Any event or tuple may
+    end with a dict of its fields.
     """
     if isinstance(source, Mapping):
         if {"time", "mark"} & {str(key).lower() for key in source}:
@@ -32,7 +53,9 @@ def read(source: Sequence[Any] | Mapping[Any, Any]) -> Table:
     if not source:
         raise Error("it has no events.")
     if all(isinstance(row, Mapping) for row in source):
-        return frame.read(pd.DataFrame(source, dtype=object))
+        return replace(frame.read(pd.DataFrame(source, dtype=object)), sparse=True)
+    if any(map(_has_fields, source)):
+        return _of_events(source)
     for names in (["time", "mark"], ["case", "time", "mark"]):
         if all(_is_row(row, len(names)) for row in source):
             return frame.read(pd.DataFrame(list(source), columns=names, dtype=object))
@@ -42,6 +65,32 @@ def read(source: Sequence[Any] | Mapping[Any, Any]) -> Table:
         marks = pa.table({"mark": to_arrow(_spelt_marks(source))})
         return Table.of(marks, lambda row: f"event {row + 1}", roles={"time": False}, verbatim=True)
     return of_cases({str(number): events for number, events in enumerate(source)})
+
+
+def _of_events(source: Sequence[Any]) -> Table:
+    """Rows of which some have fields."""
+    bare, carried = zip(*map(without_fields, source), strict=True)
+    if not all(_is_list(row) and len(row) == 3 for row in bare):
+        table = of_cases({"0": source})
+        return replace(
+            table,
+            roles=table.roles | {"case": False},
+            place=lambda row: f"event {row + 1}",
+            cases=(),
+        )
+    columns = dict(zip(["case", "time", "mark"], zip(*bare, strict=True), strict=True))
+    fields = field_columns(carried)
+    table = frame.read(pd.DataFrame({**columns, **fields}, dtype=object))
+    return replace(table, fields=list(fields), sparse=True)
+
+
+def _has_fields(event: Any) -> bool:
+    return (
+        isinstance(event, list | tuple)
+        and len(event) > 1
+        and isinstance(event[-1], Mapping)
+        and not any(_is_list(part) or isinstance(part, Mapping) for part in event[:-1])
+    )
 
 
 def _is_list(value: Any) -> bool:
@@ -84,6 +133,9 @@ def of_cases(cases: dict[str, Any]) -> Table:
     for name, events in cases.items():
         if not _is_list(events):
             raise Error(f"case {name} is {events!r}, where a list of events is needed.")
+    split = {name: list(map(without_fields, events)) for name, events in cases.items()}
+    fields = field_columns([carried for events in split.values() for _, carried in events])
+    cases = {name: [event for event, _ in events] for name, events in split.items()}
     ids = [name for name, events in cases.items() for _ in events]
     events = [event for case in cases.values() for event in case]
 
@@ -103,5 +155,13 @@ def of_cases(cases: dict[str, Any]) -> Table:
     else:
         columns["mark"] = _spelt_marks(events)
     roles = {role: role in columns and role for role in ("case", "time", "mark")}
-    table = pa.table({name: to_arrow(values) for name, values in columns.items()})
-    return Table.of(table, place, roles=roles, cases=list(cases), verbatim=not timed)
+    table = pa.table({name: to_arrow(values) for name, values in (columns | fields).items()})
+    return Table.of(
+        table,
+        place,
+        roles=roles,
+        cases=list(cases),
+        fields=list(fields),
+        sparse=True,
+        verbatim=not timed,
+    )

@@ -61,7 +61,7 @@ def _records(numbered: dict[int, Any], word: str) -> Table:
     rows = pd.json_normalize(records)
     if rows.empty:
         raise Error("it has no events.")
-    return replace(frame.read(rows), place=lambda row: f"{word} {numbers[row]}")
+    return replace(frame.read(rows), place=lambda row: f"{word} {numbers[row]}", sparse=True)
 
 
 def _split(names: Any, rows: Any) -> Table:

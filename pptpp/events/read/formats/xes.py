@@ -49,7 +49,11 @@ def read(file: File) -> Table:
     for key in found.keys["string"] & columns.keys() - {_CASE}:
         columns[key] = _as_codes(columns[key])
     return Table.of(
-        pa.table(columns), lambda row: f"line {found.lines[row]}", roles=roles, cases=found.ids
+        pa.table(columns),
+        lambda row: f"line {found.lines[row]}",
+        roles=roles,
+        cases=found.ids,
+        sparse=True,
     )
 
 

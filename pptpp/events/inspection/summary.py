@@ -12,6 +12,9 @@ from pptpp.display.markup import untypeset, visible
 from pptpp.display.tables import text_table
 from pptpp.errors import Error, quoted
 from pptpp.events import clock
+from pptpp.events.fields import has_value
+from pptpp.events.inspection.leaks import leaks
+from pptpp.events.inspection.spare import spare_columns, uses
 from pptpp.events.log import Log
 from pptpp.events.read.names import listed
 from pptpp.events.read.reading import read_log
@@ -81,7 +84,14 @@ def inspect(log: Any, **options: Any) -> Inspection:
     if not all(map(is_bin, log.marks)):
         marks.sort(key=lambda row: -row[1])
     unfinished = int((~log.finished).sum()) * log.can_end
-    return Inspection(dict(_facts(log)), marks, unfinished, list(_notes(log)))
+    spare = spare_columns(log.provenance.sample if log.provenance else None)
+    told = leaks(log, spare)
+    facts = dict(_facts(log)) | dict(_variables(log))
+    roles = {name: role for name, role in uses(spare) if name not in told}
+    for role in ("field", "attribute"):
+        if names := [name for name in roles if roles[name] == role]:
+            facts[f"could be {role}s"] = listed(names)
+    return Inspection(facts, marks, unfinished, [*_notes(log), *_warnings(log, told)])
 
 
 def _facts(log: Log) -> Iterator[tuple[str, str]]:
@@ -119,11 +129,39 @@ def _facts(log: Log) -> Iterator[tuple[str, str]]:
         zero = int((gaps == 0).sum())
         yield "ties", f"{zero:,} ({zero / len(gaps):.0%} of gaps); {tick}" if zero else "none"
     yield from described(log).items()
+
+
+def _variables(log: Log) -> Iterator[tuple[str, str]]:
+    for name, kind in log.field_kinds.items():
+        known = has_value(log.fields[name])
+        values, marks = log.fields[name][known], np.unique(log.mark[known])
+        if isinstance(kind, tuple):
+            what = f"one of {len(np.unique(values)):,} categories"
+        elif len(values):
+            low, middle, high = np.quantile(values, [0, 0.5, 1])
+            what = f"a number, median {middle:,.6g}, from {low:,.6g} to {high:,.6g}"
+        else:
+            what = "a number"
+        where = "every event" if known.all() else f"{known.sum():,} events"
+        if 0 < len(marks) < len(log.marks):
+            names = [log.marks[mark] for mark in marks]
+            where += f", of {listed(names) if len(marks) <= 3 else f'{len(marks):,} marks'}"
+        yield f"field {quoted(name)}", f"{what}; on {where}"
     for name, values in log.attributes.items():
         numeric = values.dtype.kind == "f"
         known = values[~np.isnan(values)] if numeric else [v for v in values if v is not None]
         kind = "a number" if numeric else f"one of {len(set(known)):,} categories"
         yield f"attribute {quoted(name)} ", f"{kind}, known for {len(known):,} cases"
+
+
+def _warnings(log: Log, told: dict[str, str]) -> Iterator[str]:
+    for name, what in told.items():
+        used = name in log.fields or name in log.attributes
+        advice = "leave it out" if used else "do not make it a field or an attribute"
+        yield (
+            f"{quoted(name)} seems to give the future away: at a case's first event it already "
+            f"tells {what}. Unless it is truly known by then, {advice}."
+        )
 
 
 def _notes(log: Log) -> Iterator[str]:
@@ -137,12 +175,20 @@ def _notes(log: Log) -> Iterator[str]:
         yield f"No case has the closing mark {', '.join(map(quoted, absent))}."
     if warning := reopening(log):
         yield warning
-    spellings: dict[str, str] = {}
-    for name in log.marks:
-        if len(name) > 1 and (other := spellings.setdefault(name.casefold(), name)) != name:
-            yield f"{quoted(other)} and {quoted(name)} are two marks, alike but for capitals."
+    for pair in _alike(log.marks):
+        yield f"{pair} are two marks, alike but for capitals."
+    for name, levels in log.field_kinds.items():
+        if isinstance(levels, tuple) and (pair := next(_alike(levels), "")):
+            yield f"{pair} are two values of {quoted(name)}, alike but for capitals."
     if len(log) > 1 and log.lengths.max() == 1:
         yield "Every case has one event. Is the case column the right one?"
+
+
+def _alike(names: tuple[str, ...]) -> Iterator[str]:
+    spellings: dict[str, str] = {}
+    for name in names:
+        if len(name) > 1 and (other := spellings.setdefault(name.casefold(), name)) != name:
+            yield f"{quoted(other)} and {quoted(name)}"
 
 
 def _spelling(log: Log, spelling: str) -> str:
