@@ -13,7 +13,14 @@ from pptpp.events import Log, clock, history_log
 from pptpp.events.read.formats import is_table
 from pptpp.learning import unreadable
 from pptpp.learning.attributes import new_levels
-from pptpp.learning.reading import as_log, as_seen, pooled_by, with_lapses
+from pptpp.learning.reading import (
+    as_log,
+    as_seen,
+    fields_wanted,
+    pooled_by,
+    pooled_levels,
+    with_lapses,
+)
 from pptpp.protocol import FEW_CASES, Model, Sites
 from pptpp.units import span_text
 
@@ -108,6 +115,7 @@ def situate(
         unit=model.unit if sites.timed else model.unit or "h",
         opens_with_event=conventions.opens_with_event or not sites.timed,
         closing=conventions.closing,
+        fields=fields_wanted(model),
     )
     if not sites.timed and now is not None and not len(log.mark):
         raise Error("This model has no time, so `now` means nothing to it.")
@@ -116,6 +124,7 @@ def situate(
     shown = _shown(log, log.last if now is None else elapsed) if sites.timed else [None]
     pooled = ", ".join(map(quoted, pooled_by(model, log.marks)))
     remarks = {0: f"The model reads {pooled} as {quoted(Log.POOL)}."} if pooled else {}
+    remarks = _joined(remarks, pooled_levels(model, log))
     return Situation(model, sites, log, elapsed, shown, errors, attributes, True, remarks)
 
 
@@ -128,8 +137,8 @@ def _situate_log(
         name: values for name, values in log.attributes.items() if name not in (attributes or ())
     }
     misspelt, remarks = new_levels(model, replace(log, attributes=own))
-    for case in np.flatnonzero(np.isinf(log.watch.begin)).tolist():
-        remarks[case] = f"{_HEADLESS} {remarks.get(case, '')}".rstrip()
+    headless = dict.fromkeys(np.flatnonzero(np.isinf(log.watch.begin)).tolist(), _HEADLESS)
+    remarks = _joined(headless, remarks, pooled_levels(model, past))
     errors = misspelt | unreadable(model, past) | _not_begun(model, past, elapsed)
     errors |= _unwatched(log, elapsed, ~past.finished)
     errors |= dict.fromkeys(np.flatnonzero(elapsed < 0).tolist(), "The case starts after `now`.")
@@ -139,6 +148,11 @@ def _situate_log(
     shown = [None] * len(log) if log.time is None else _shown(log, np.nan_to_num(elapsed))
     shown = [None if missing else at for at, missing in zip(shown, np.isnan(elapsed), strict=True)]
     return Situation(model, sites, past, elapsed, shown, errors, attributes, False, remarks)
+
+
+def _joined(*remarks: dict[int, str]) -> dict[int, str]:
+    cases = set().union(*remarks)
+    return {case: " ".join(each[case] for each in remarks if case in each) for case in cases}
 
 
 def _past(log: Log, elapsed: np.ndarray) -> Log:

@@ -25,17 +25,17 @@ from dask import delayed
 from pptpp.cluster.witnesses import witnesses
 from pptpp.errors import Error
 from pptpp.events import Log
+from pptpp.events.read.carried import Carried
 from pptpp.events.read.columns import Columns, choose
 from pptpp.events.read.formats.arrow import restored
 from pptpp.events.read.formats.parquet import dataset_at, parquet_faults
 from pptpp.events.read.lifecycles import stage_column
-from pptpp.events.read.names import find
 from pptpp.events.read.ordering import steps_within
 from pptpp.events.read.rows import located
 from pptpp.events.values.parts import joined_times
 from pptpp.events.values.table import HEAD_ROWS, Table, distinct, encode, names_in, trimmed
 from pptpp.events.values.times import read_times
-from pptpp.learning.reading import as_log
+from pptpp.learning.reading import as_log, fields_wanted
 from pptpp.protocol import Model
 
 # Rows, and a number for the time of each.
@@ -155,8 +155,11 @@ class Partitions:
                 settled = {}
             reading = {**settled, **model.conventions.reading, **given}
             fields, attributes = (
-                [find(name, list(stored), role) for name in names_in(reading.get(option))]
-                for option, role in (("fields", "a field"), ("attributes", "an attribute"))
+                list(Carried.of(table, role, asked).columns.values())
+                for role, asked in (
+                    ("field", given.get("fields", fields_wanted(model))),
+                    ("attribute", reading.get("attributes")),
+                )
             )
             others = [*fields, *attributes]
             stop = reading["until"].casefold() if isinstance(reading.get("until"), str) else None

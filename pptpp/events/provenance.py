@@ -11,9 +11,10 @@ import pyarrow as pa
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """The unused `columns` of a source's first rows, by case and time, and each row's case id."""
+    """The unused `columns` of a source's first rows, by case and time, with their ids and marks."""
 
     ids: np.ndarray
+    mark: np.ndarray
     columns: pa.Table
 
 

@@ -6,16 +6,19 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from pptpp.errors import Error, quoted
 from pptpp.events import Log, clock, read_log
 from pptpp.events.marks import pool_marks, spelling
+from pptpp.events.read.names import matching
+from pptpp.events.read.variables import Wanted
 from pptpp.events.watching.lapses import lapsed
-from pptpp.protocol import Conventions, Export, Model
+from pptpp.protocol import Export, Model
 from pptpp.units import convert
 
 # Options that say what events mean, and so hold for a table that pptpp itself wrote.
-_MEANING = ("closing", "attributes", "unit", "start", "until", "timezone")
+_MEANING = ("closing", "fields", "attributes", "unit", "start", "until", "timezone")
 
 
 def reading_of(log: Log) -> tuple[dict[str, Any], Export]:
@@ -28,6 +31,13 @@ def reading_of(log: Log) -> tuple[dict[str, Any], Export]:
     if log.until is not None and not isinstance(log.until, str) and given.pop("until", None):
         export["until"] = _written(log, log.until)
     found = {"closing": log.closing, "attributes": list(log.attributes), "unit": log.unit}
+    if log.fields:
+        # A smaller file may not show that a field is a category.
+        kinds = given.get("fields", {})
+        given["fields"] = {
+            name: kinds.get(name) if kind is float else "category"
+            for name, kind in log.field_kinds.items()
+        }
     options = {name: value for name, value in (found | given).items() if value or name in given}
     if log.time is None:
         options["time"] = False
@@ -53,6 +63,23 @@ def _plain(options: dict[str, Any]) -> dict[str, Any]:
     return json.loads(json.dumps(options, default=plain))
 
 
+def fields_wanted(model: Model) -> dict[str, Wanted]:
+    """The fields of the model, and any others that its training log was read with."""
+    remembered = model.conventions.reading.get("fields") or {}
+    kinds = remembered | {
+        name: None if kind is float else "category" for name, kind in model.fields.items()
+    }
+    return {
+        name: Wanted(
+            kind or "number",
+            lenient=remembered.get(name) == "number",
+            remembered=True,
+            optional=name not in model.fields,
+        )
+        for name, kind in kinds.items()
+    }
+
+
 def as_log(model: Model, source: Any, known: Iterable[str] = (), **options: Any) -> Log:
     """`source`, a log or anything that `read_log` reads, as the model's training log was read.
 
@@ -63,17 +90,19 @@ def as_log(model: Model, source: Any, known: Iterable[str] = (), **options: Any)
     if isinstance(source, Log):
         _check_reading(model, source, wanted)
         return as_seen(model, source)
-    log = as_seen(model, _read(model.conventions, source, wanted, options))
+    log = as_seen(model, _read(model, source, wanted, options))
     if log.watch.lapses is None:
         return log
     return with_lapses(log, model.conventions.lapses, model.unit)
 
 
-def _read(conventions: Conventions, source: Any, wanted: list[str], given: dict[str, Any]) -> Log:
+def _read(model: Model, source: Any, wanted: list[str], given: dict[str, Any]) -> Log:
     """Try the columns and spelling that the training log had; then only what its user named; then
     the columns of `Log.to_frame`. If none will do, the first fault is the one to mend.
     """
-    named, export = dict(conventions.reading), conventions.export
+    named, export = dict(model.conventions.reading), model.conventions.export
+    if fields := fields_wanted(model):
+        named["fields"] = fields
     if isinstance(kinds := named.get("attributes"), dict):
         named["attributes"] = {name: kind for name, kind in kinds.items() if name in wanted}
     elif kinds:
@@ -106,6 +135,12 @@ def _check_reading(model: Model, log: Log, attributes: list[str]) -> None:
     if (read := log.provenance) is None:
         return
     advice = "or give the model the file or the DataFrame itself, which it then reads in its way."
+    for name in model.fields:
+        if name not in log.fields and (not read.sparse or matching(name, read.available)):
+            raise Error(
+                f"The model has the field {quoted(name)}, and this log was read without it. Name "
+                f"it in read_log(fields=) (--fields), {advice}"
+            )
     for name in attributes:
         if name not in log.attributes:
             raise Error(
@@ -132,6 +167,23 @@ def pooled_by(model: Model, marks: Iterable[str]) -> list[str]:
         return []
     known = set(map(spelling, model.marks))
     return [mark for mark in marks if spelling(mark) not in known]
+
+
+def pooled_levels(model: Model, log: Log) -> dict[int, str]:
+    """By the index of a case, a note of the first level that the model reads as `Log.POOL`."""
+    notes: dict[int, str] = {}
+    for name, known in reversed(model.fields.items()):
+        levels = log.field_kinds.get(name)
+        if isinstance(known, tuple) and isinstance(levels, tuple) and Log.POOL in known:
+            new = np.append(~pd.Index(levels).isin(known), False)
+            events = np.flatnonzero(new[log.fields[name]])
+            cases, first = np.unique(log.case[events], return_index=True)
+            for case, at in zip(cases.tolist(), log.fields[name][events[first]], strict=True):
+                notes[case] = (
+                    f"The model knows no value {quoted(levels[at])} of {quoted(name)}, and reads "
+                    f"it as {quoted(Log.POOL)}."
+                )
+    return notes
 
 
 def as_seen(model: Model, log: Log) -> Log:

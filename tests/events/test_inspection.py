@@ -1,7 +1,9 @@
 import argparse
+import re
 
 import numpy as np
 import pandas as pd
+import pytest
 
 from pptpp import inspect
 from pptpp.cli import inspect as command
@@ -64,3 +66,45 @@ def test_the_command_passes_on_its_flags(write, capsys):
     assert "2 finished by a closing mark, 1 open at 2024-05-01" in shown.out
     assert "bad rows left out: 1" in shown.err
     assert "%d/%m/%Y" in parser.format_help()
+
+
+def invoices():
+    random = np.random.default_rng(0)
+    case = np.repeat(np.arange(60), random.integers(2, 6, 60))
+    rows = pd.DataFrame({"case": case, "paid": random.integers(100, 9000, len(case)) / 100})
+    hours = random.uniform(0, 500, 60)[case] + random.exponential(90, len(case))
+    rows["time"] = pd.Timestamp("2025-01-01") + pd.to_timedelta(hours.round(), "h")
+    rows = rows.sort_values(["case", "time"], ignore_index=True)
+    last = ~rows["case"].duplicated(keep="last")
+    rows["mark"] = np.where(last, random.choice(["settle", "sue"], len(case)), "pay")
+    rows["clerk"] = random.choice(["ann", "bo", "cy"], len(case))
+    rows["region"] = random.choice(["north", "south"], 60)[case]
+    rows["limit"] = random.integers(1, 500, 60)[case]
+    rows["so far"] = rows.groupby("case")["paid"].cumsum()
+    rows["due"] = rows.groupby("case")["time"].transform("min") + pd.Timedelta(days=7)
+    return rows
+
+
+def test_unused_columns_are_listed_by_what_they_could_be():
+    seen = inspect(invoices().assign(again=lambda rows: rows["mark"].str.upper()), finished=True)
+    assert seen.facts["could be fields"] == '"paid", "clerk", "so far"'
+    assert seen.facts["could be attributes"] == '"region", "limit"'
+    assert not seen.notes
+
+
+@pytest.mark.parametrize("role", ["fields", "attributes", None])
+def test_a_column_that_gives_the_future_away_is_warned_of(role):
+    rows = invoices()
+    cases = rows.groupby("case")
+    end = cases["time"].transform("max")
+    leaks = {
+        'its sum of "paid"': cases["paid"].transform("sum").round(2),
+        "its number of events": cases["paid"].transform("size"),
+        "its duration": (end - rows["time"]).dt.days,
+        "its last mark": cases["mark"].transform("last").map({"settle": "good", "sue": "bad"}),
+    }
+    named = {f"x{at}": column for at, column in enumerate(leaks.values())}
+    options = {role: list(named)} if role else {}
+    notes = inspect(rows.assign(**named, closed=end), finished=True, **options).notes
+    told = dict(re.findall(r'"(\w+)" seems to give the future away.*?tells (.*?)\. ', str(notes)))
+    assert told == dict(zip(named, leaks, strict=True)) | {"closed": "the time of its last event"}

@@ -108,7 +108,9 @@ def _labels(log: Log) -> Iterator[tuple[str, pd.Series]]:
     for mark in _commonest(log):
         has = pd.Series(np.bincount(log.case, log.mark == mark) > 0, log.ids)
         outcomes[f"whether it will have {quoted(log.marks[mark])}"] = has[log.finished]
-    yield from ((words, each) for words, each in outcomes.items() if not _decides(first, each))
+    for words, outcome in outcomes.items():
+        if len(outcome) and not _decides(first, outcome):
+            yield words, outcome
 
 
 def _commonest(log: Log) -> np.ndarray:
@@ -117,10 +119,11 @@ def _commonest(log: Log) -> np.ndarray:
 
 def _equals(values: pd.Series, total: pd.DataFrame) -> bool:
     """Whether `values` are the final ones, to the cent, in cases where those were still to come."""
-    both = total.join(values.rename("value"), how="inner")
-    agree = np.isclose(both["value"], both["final"], rtol=1e-6, atol=0.006)
-    news = ~np.isclose(both["first"], both["final"])
-    varied = both["final"][agree & news].nunique() >= 3
+    case = total.index.get_indexer(values.index)
+    first, final = total.to_numpy(float)[case[case >= 0]].T
+    agree = np.isclose(values.to_numpy()[case >= 0], final, rtol=1e-6, atol=0.006)
+    news = ~np.isclose(first, final)
+    varied = len(np.unique(final[agree & news])) >= 3
     return bool(varied and agree.mean() >= _AGREE and agree[news].mean() >= _AGREE)
 
 
@@ -145,12 +148,13 @@ def _ends_then(dates: pd.Series, log: Log) -> bool:
 
 def _decides(values: pd.Series, label: pd.Series) -> bool:
     """Whether two cases of one value hardly ever differ in `label`, though two at random do."""
-    both = pd.concat([values, label], axis=1, join="inner", keys=["value", "label"])
-    cells = both.value_counts()
-    sizes = cells.groupby(level="value", observed=True).sum()
-    paired = sizes[sizes > 1]
-    alike = (cells * (cells - 1)).groupby(level="value", observed=True).sum()[paired.index]
-    # How many cases would differ from one other of their value, and from any one other.
-    differing = (paired - alike / (paired - 1)).sum()
-    by_chance = (paired - 1).sum() * (1 - (both["label"].value_counts(normalize=True) ** 2).sum())
+    case = label.index.get_indexer(values.index)
+    value, outcome = (pd.factorize(each[case >= 0])[0] for each in (values, label.to_numpy()[case]))
+    sizes, shares = np.bincount(value), np.bincount(outcome) / max(len(outcome), 1)
+    _, cell, counts = np.unique(
+        value * len(shares) + outcome, return_inverse=True, return_counts=True
+    )
+    # The chance that a case differs from another of its value, added up over those with any.
+    differing = ((sizes[value] - counts[cell]) / np.maximum(sizes[value] - 1, 1)).sum()
+    by_chance = (sizes - 1).sum() * (1 - shares @ shares)
     return bool(by_chance >= 5 and differing <= by_chance * (1 - _AGREE) / 2)

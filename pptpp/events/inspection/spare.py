@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from pptpp.errors import Error
 from pptpp.events.provenance import Sample
-from pptpp.events.read.contents import holds_dates
-from pptpp.events.read.names import names_codes
+from pptpp.events.read.contents import holds_codes, holds_dates
+from pptpp.events.read.names import numbers_rows
 from pptpp.events.read.variables import Wanted, read_variable
 from pptpp.events.values.times import read_times
 
@@ -29,27 +29,32 @@ def _values(name: str, column: pa.ChunkedArray) -> np.ndarray:
     try:
         if holds_dates(column):
             return read_times(column, preferred="%d/%m/%Y", lenient=True).values
-        wanted = Wanted("category" if names_codes(name) else None)
+        wanted = Wanted("category" if holds_codes(name, column) else None)
         return read_variable(column, wanted, name=name).spelt()
     except Error:
         return read_variable(column, Wanted("category"), name=name).spelt()
 
 
-def uses(spare: pd.DataFrame) -> Iterator[tuple[str, str]]:
+def uses(spare: pd.DataFrame, sample: Sample | None) -> Iterator[tuple[str, str]]:
     """Each column that could be a "field" or an "attribute", with which of the two.
 
     An attribute has one value a case, and has it at the first event.
     """
     first = ~spare.index.duplicated()
     for name, column in spare.items():
-        known = column.dropna()
-        numeric = column.dtype.kind == "f"
-        numbers_rows = (
-            numeric and len(known) > 2 and known.is_unique and np.ptp(known) == len(known) - 1
-        )
-        free_text = not numeric and len(known) > 20 and known.is_unique
-        if column.dtype.kind == "M" or numbers_rows or free_text or known.nunique() < 2:
+        assert sample is not None
+        if numbers_rows(str(name)) or not _tells_more(column, sample.mark):
             continue
-        steady = known.groupby(level=0).nunique().max() == 1
-        from_start = known.index.isin(column[first].dropna().index).all()
-        yield str(name), "attribute" if steady and from_start and not first.all() else "field"
+        values = column.groupby(level=0).nunique()
+        steady = values.max() == 1 and column[first].count() >= 0.9 * values.sum()
+        yield str(name), "attribute" if steady and not first.all() else "field"
+
+
+def _tells_more(column: pd.Series, mark: np.ndarray) -> bool:
+    """Whether values are numbers or repeat, and are not just another name for the marks."""
+    known = column.dropna()
+    if column.dtype.kind == "f":
+        return known.nunique() > 1
+    if column.dtype.kind == "M" or known.nunique() < 2:
+        return False
+    return len(known) < 20 or not (known.is_unique or column.groupby(mark).nunique().max() == 1)

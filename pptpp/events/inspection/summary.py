@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from pptpp.display.markup import untypeset, visible
 from pptpp.display.tables import text_table
@@ -84,10 +85,11 @@ def inspect(log: Any, **options: Any) -> Inspection:
     if not all(map(is_bin, log.marks)):
         marks.sort(key=lambda row: -row[1])
     unfinished = int((~log.finished).sum()) * log.can_end
-    spare = spare_columns(log.provenance.sample if log.provenance else None)
+    sample = log.provenance.sample if log.provenance else None
+    spare = spare_columns(sample)
     told = leaks(log, spare)
     facts = dict(_facts(log)) | dict(_variables(log))
-    roles = {name: role for name, role in uses(spare) if name not in told}
+    roles = {name: role for name, role in uses(spare, sample) if name not in told}
     for role in ("field", "attribute"):
         if names := [name for name in roles if roles[name] == role]:
             facts[f"could be {role}s"] = listed(names)
@@ -148,10 +150,9 @@ def _variables(log: Log) -> Iterator[tuple[str, str]]:
             where += f", of {listed(names) if len(marks) <= 3 else f'{len(marks):,} marks'}"
         yield f"field {quoted(name)}", f"{what}; on {where}"
     for name, values in log.attributes.items():
-        numeric = values.dtype.kind == "f"
-        known = values[~np.isnan(values)] if numeric else [v for v in values if v is not None]
-        kind = "a number" if numeric else f"one of {len(set(known)):,} categories"
-        yield f"attribute {quoted(name)} ", f"{kind}, known for {len(known):,} cases"
+        given = values[pd.notna(values)]
+        what = "a number" if values.dtype.kind == "f" else f"one of {len(set(given)):,} categories"
+        yield f"attribute {quoted(name)} ", f"{what}, known for {len(given):,} cases"
 
 
 def _warnings(log: Log, told: dict[str, str]) -> Iterator[str]:

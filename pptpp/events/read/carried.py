@@ -1,7 +1,7 @@
 """The fields of a table's events, and the attributes of its cases."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from pptpp.errors import Error, quoted
 from pptpp.events.fields import check_names
-from pptpp.events.read.contents import holds_dates
-from pptpp.events.read.names import find, matching, names_codes
+from pptpp.events.read.contents import holds_codes, holds_dates
+from pptpp.events.read.names import find, matching
 from pptpp.events.read.rows import Rows, located
 from pptpp.events.read.variables import Variable, Wanted, read_variable, wanted_in
 from pptpp.events.values.table import HEAD_ROWS, BadValue, Table
@@ -60,25 +60,19 @@ class Carried:
         return found
 
     def _variable(self, name: str, written: pa.ChunkedArray, decimal: str | None) -> Variable:
-        def read(wanted: Wanted) -> Variable:
-            head = self.table.head
-            return read_variable(
-                written, wanted, name=name, role=self.role, decimal=decimal, beside=head
-            )
-
-        wanted = self.wanted[name]
-        if self.role != "field" or wanted.kind:
-            return read(wanted)
-        if holds_dates(written[:HEAD_ROWS]):
-            raise Error(
-                f"the field {quoted(name)} holds dates, and a field is a number or a category. "
-                "Make a number of it, such as the days that are left, or give it as a "
-                f'"category" (--fields NAME=category).'
-            )
-        found = read(wanted)
-        if found.kind is float and names_codes(name) and not (found.values % 1 > 0).any():
-            return read(replace(wanted, kind="category"))
-        return found
+        wanted, first = self.wanted[name], written[:HEAD_ROWS]
+        if self.role == "field" and not wanted.kind:
+            if holds_dates(first):
+                raise Error(
+                    f"the field {quoted(name)} holds dates, and a field is a number or a category. "
+                    "Make a number of it, such as the days that are left, or give it as a "
+                    '"category" (--fields NAME=category).'
+                )
+            if holds_codes(name, first):
+                wanted = Wanted("category")
+        return read_variable(
+            written, wanted, name=name, role=self.role, decimal=decimal, beside=self.table.head
+        )
 
 
 def missing_words(fields: Mapping[str, Variable]) -> list[str]:

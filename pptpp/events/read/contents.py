@@ -1,5 +1,7 @@
 """What a column's values look like: labels, dates or times of day."""
 
+import re
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,6 +12,10 @@ from pptpp.events.values.table import BadValue, flags
 from pptpp.events.values.times import CLOCK, read_times
 
 _DATE = r"(?i)\d[-/.]\d\d?[-/.]\d\d|\d[-/ .]*[a-z]{3,9}[-/ ,.]*\d\d|^[a-z]{3,9}\.? \d+\w*,? \d{4}"
+_CODES = re.compile(
+    r"(?i:(^|[\W_])(id|key|code|zip|postcode|sku|resource|user|agent|clerk)$|^id[\W_]|variant)"
+    r"|[a-z]I[Dd]$"
+)
 _COMPACT_DATE = r"^(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(T?\d\d\d*Z?)?$"
 _EPOCH = r"^1\d{9}(\d{3}){0,3}(\.\d+)?$"
 _TIME_OF_DAY = r"(?i)^\d\d?:\d\d(:\d\d([.,]\d+)?)?\s*([ap]m|[a-z]{1,5}|[+-]\d\d:?\d\d)?$"
@@ -31,9 +37,19 @@ def mostly(column: pa.ChunkedArray, pattern: str) -> bool:
 def holds_labels(column: pa.ChunkedArray) -> bool:
     """Whether values repeat, and are words or whole numbers."""
     values = values_in(column)
-    measured = is_number(values) & flags(pc.match_substring_regex(values, r"[.,]\d*[1-9]"))
     repeats = len(values.unique()) < len(values)
-    return repeats and not measured.any() and not holds_dates(column)
+    return repeats and not _has_fractions(values) and not holds_dates(column)
+
+
+def holds_codes(name: str, column: pa.ChunkedArray) -> bool:
+    """Whether the column's name shows that its whole numbers say who or what, and not how much."""
+    return bool(_CODES.search(name)) and not _has_fractions(values_in(column))
+
+
+def _has_fractions(values: pa.ChunkedArray) -> bool:
+    return bool(
+        (is_number(values) & flags(pc.match_substring_regex(values, r"[.,]\d*[1-9]"))).any()
+    )
 
 
 def holds_clock(column: pa.ChunkedArray) -> bool:

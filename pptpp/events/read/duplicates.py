@@ -10,14 +10,13 @@ import numpy as np
 import pandas as pd
 
 from pptpp.errors import Error
-from pptpp.events.read.names import key
+from pptpp.events.read.names import numbers_rows
 from pptpp.events.read.ordering import steps_within
 from pptpp.events.read.rows import Rows
 from pptpp.events.values.table import Table, encode
 
 _SAMPLE = 200_000
 _FEWEST, _MANY = 3, 50
-_ROW_NUMBERS = ("column1", "index", "unnamed0", "indexlevel0")
 
 
 def without_copies(rows: Rows, table: Table, duplicates: str | None) -> Rows:
@@ -110,7 +109,7 @@ def _appended(events: pd.DataFrame) -> bool:
 def _same_rows(table: Table, originals: np.ndarray, copies: np.ndarray) -> bool:
     """Whether copies agree with their originals in every column but one that numbers the rows."""
     plain = [field.name for field in table.head.schema if not field.type.num_fields]
-    names = [name for name in plain if key(name) not in _ROW_NUMBERS]
+    names = [name for name in plain if not numbers_rows(name)]
     codes = (encode(column)[0] for column in table.load(names).columns)
     return all(np.array_equal(code[originals], code[copies]) for code in codes)
 

@@ -1,6 +1,5 @@
 """What the name of a column says of its role."""
 
-import re
 import unicodedata
 from collections.abc import Sequence
 from functools import lru_cache
@@ -47,14 +46,11 @@ _RANKS = {
 }
 # The id of an event numbers the rows far more often than it names their kind.
 _RANKS["mark"]["eventid"] = (len(_NAMES["mark"]), 0)
-_CODES = re.compile(
-    r"(?i:(^|[\W_])(id|key|code|zip|postcode|sku|resource|user|agent|clerk)$|^id[\W_])|[a-z]I[Dd]$"
-)
 
 
-def names_codes(name: str) -> bool:
-    """Whether whole numbers in a column of this name say who or what, and not how much."""
-    return bool(_CODES.search(name))
+def numbers_rows(name: str) -> bool:
+    """Whether a column of this name is the index that a program wrote before the others."""
+    return key(name) in ("column1", "index", "unnamed0", "indexlevel0")
 
 
 def rank(name: str, role: str) -> tuple[int, int] | None:

@@ -214,7 +214,7 @@ def _sample(table: Table, rows: Rows, names: list[str]) -> Sample | None:
         count = int(rows.source_rows.searchsorted(table.head.num_rows))
     if not (names and count):
         return None
-    order = sort_events(rows.case[:count], rows.times and rows.times.take(slice(count)).exact)[0]
-    events = np.arange(count)[order]
+    time = rows.times.take(slice(count)).exact if rows.times else None
+    events = np.arange(count)[sort_events(rows.case[:count], time)[0]]
     ids = rows.ids.take(rows.case[events]).to_numpy(zero_copy_only=False)
-    return Sample(ids, table.head.select(names).take(rows.in_source(events)))
+    return Sample(ids, rows.mark[events], table.head.select(names).take(rows.in_source(events)))
