@@ -14,6 +14,7 @@ import pytest
 import pptpp
 from pptpp.cli import main
 from pptpp.models.helpdesk import Helpdesk
+from tests.known import steady_shop
 
 dask = pytest.importorskip("dask")
 psutil = pytest.importorskip("psutil")
@@ -110,6 +111,20 @@ def test_what_was_watched_is_that_of_the_whole_log(cluster, tmp_path, monkeypatc
     assert_same(pd.read_parquet(tmp_path / "open"), expected[expected["status"] == "open"])
     with pytest.raises(pptpp.Error, match="use a newer export"):
         cluster.ask(model, QUERY, folder, now="2025-04-01", **QUICK)
+
+
+def test_fields_are_read_alike_in_every_shard(cluster, tmp_path, monkeypatch):
+    monkeypatch.setattr("pptpp.cluster.partitions.ROWS_A_READ", 20)
+    frame = tickets(16)
+    # One row alone shows that the comma is the decimal sign.
+    frame["amount"] = [f"{1 + row % 90},500" for row in range(len(frame) - 1)] + ["0,5"]
+    frame["team"] = np.resize(["north", "south", "west"], len(frame))
+    frame["mark"] = np.resize(["a", "b"], len(frame))
+    folder, model = partitioned(frame, tmp_path), steady_shop()
+    assert len(frame) > 20
+    expected = pptpp.ask(model, "T(a) <= 1h", folder, **QUICK)
+    assert expected["error"].isna().all()
+    assert_same(cluster.ask(model, "T(a) <= 1h", folder, **QUICK), expected)
 
 
 def test_shards_without_an_open_case_leave_the_others_whole(cluster, tmp_path):

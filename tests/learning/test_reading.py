@@ -142,3 +142,50 @@ def test_what_a_small_file_cannot_show_of_its_columns_is_remembered(tmp_path):
     assert again.to_numpy().tolist() == [["u0/4", opened, "open", "7"]]
     answers = pptpp.ask(model, "T(work) <= 1h", pl.from_pandas(live).lazy(), now="2025-04-02 03:00")
     assert list(answers["now"]) == [opened + pd.Timedelta("2h")]
+
+
+@pytest.fixture(scope="module")
+def shop(tmp_path_factory):
+    """A model of orders whose amounts have decimal commas, and whose shops are numbered."""
+    random = np.random.default_rng(0)
+    rows = pd.DataFrame({"case": np.arange(90) // 3, "time": random.uniform(0, 9, 90)})
+    rows["amount"] = [f"{cents / 100:.2f}".replace(".", ",") for cents in range(99_000, 99_090)]
+    rows["shop"] = random.choice(["7", "8", "web", "app", "mail"], 90)
+    log = pptpp.read_log(rows, fields=["amount", "shop"], unit="d", finished=True)
+    path = tmp_path_factory.mktemp("shop") / "model"
+    pptpp.save(pptpp.fit(log, **TINY), path)
+    return pptpp.load(path), log
+
+
+def test_fields_are_read_in_a_small_file_as_they_were_in_training(shop):
+    model, log = shop
+    rows = pd.DataFrame({"case": 1, "time": [0, 2], "amount": ["1.250", "9"], "shop": [7, 8]})
+    small = as_log(model, rows)
+    assert small.fields["amount"].tolist() == [1250, 9]
+    assert small.field_kinds["shop"] == ("7", "8")
+    assert pptpp.evaluate(model, log.to_frame()).nll == pptpp.evaluate(model, log).nll
+    with pytest.raises(pptpp.Error, match='row 1, column "amount": "soon" is not a number'):
+        as_log(model, rows.assign(amount=["5", "soon"]))
+    with pytest.raises(pptpp.Error, match='no column "shop"'):
+        as_log(model, rows.drop(columns="shop"))
+    with pytest.raises(pptpp.Error, match='field "shop", and this log was read without it'):
+        as_log(model, pptpp.read_log(rows, fields={"amount": float}, decimal=",", mark=False))
+    assert as_log(model, [[(0, "event", {"amount": 5})]]).fields["shop"].tolist() == [-1]
+
+
+def test_a_history_with_fields_is_answered_as_the_same_case_of_a_log(shop):
+    model, query = shop[0], "T(event) <= 1d"
+    history = [(0, "event", {"amount": 990.5, "shop": 7}), (1, "event"), (2, "event", {"shop": 9})]
+    answer = pptpp.ask(model, query, history, **QUICK)
+    assert 'no value "9" of "shop"' in answer.notes[0]
+    row = pptpp.ask(model, query, pptpp.read_log([history], unit="d", until=2), **QUICK).iloc[0]
+    assert row["value"] == pytest.approx(answer.value, rel=1e-5) and '"9"' in row["notes"]
+    bare = pptpp.ask(model, query, [event[:2] for event in history], **QUICK)
+    assert bare.value != answer.value
+    for fields, message in [
+        ({"amout": 5}, 'Event 1 .* "amout", which the model lacks. Did you mean "amount"'),
+        ({"amount": "much"}, 'Event 1 .* "much" is not a number'),
+        ({"shop": "Web"}, 'Did you mean "web"'),
+    ]:
+        with pytest.raises(pptpp.Error, match=message):
+            pptpp.ask(model, query, [(0, "event", fields)], **QUICK)
