@@ -13,12 +13,12 @@ from pptpp.events import Log, clock, history_log
 from pptpp.events.read.formats import is_table
 from pptpp.learning import unreadable
 from pptpp.learning.attributes import new_levels
+from pptpp.learning.fields.values import pooled_levels
 from pptpp.learning.reading import (
     as_log,
     as_seen,
     fields_wanted,
     pooled_by,
-    pooled_levels,
     with_lapses,
 )
 from pptpp.protocol import FEW_CASES, Model, Sites
@@ -120,7 +120,7 @@ def situate(
     if not sites.timed and now is not None and not len(log.mark):
         raise Error("This model has no time, so `now` means nothing to it.")
     elapsed = np.full(1, np.nan) if now is None else log.elapsed(now)
-    errors = unreadable(model, log) | _not_begun(model, log, elapsed)
+    errors = unreadable(model, log, sites) | _not_begun(model, log, elapsed)
     shown = _shown(log, log.last if now is None else elapsed) if sites.timed else [None]
     pooled = ", ".join(map(quoted, pooled_by(model, log.marks)))
     remarks = {0: f"The model reads {pooled} as {quoted(Log.POOL)}."} if pooled else {}
@@ -139,7 +139,7 @@ def _situate_log(
     misspelt, remarks = new_levels(model, replace(log, attributes=own))
     headless = dict.fromkeys(np.flatnonzero(np.isinf(log.watch.begin)).tolist(), _HEADLESS)
     remarks = _joined(headless, remarks, pooled_levels(model, past))
-    errors = misspelt | unreadable(model, past) | _not_begun(model, past, elapsed)
+    errors = misspelt | unreadable(model, past, sites) | _not_begun(model, past, elapsed)
     errors |= _unwatched(log, elapsed, ~past.finished)
     errors |= dict.fromkeys(np.flatnonzero(elapsed < 0).tolist(), "The case starts after `now`.")
     errors |= dict.fromkeys(

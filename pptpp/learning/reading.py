@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from pptpp.errors import Error, quoted
 from pptpp.events import Log, clock, read_log
@@ -167,23 +166,6 @@ def pooled_by(model: Model, marks: Iterable[str]) -> list[str]:
         return []
     known = set(map(spelling, model.marks))
     return [mark for mark in marks if spelling(mark) not in known]
-
-
-def pooled_levels(model: Model, log: Log) -> dict[int, str]:
-    """By the index of a case, a note of the first level that the model reads as `Log.POOL`."""
-    notes: dict[int, str] = {}
-    for name, known in reversed(model.fields.items()):
-        levels = log.field_kinds.get(name)
-        if isinstance(known, tuple) and isinstance(levels, tuple) and Log.POOL in known:
-            new = np.append(~pd.Index(levels).isin(known), False)
-            events = np.flatnonzero(new[log.fields[name]])
-            cases, first = np.unique(log.case[events], return_index=True)
-            for case, at in zip(cases.tolist(), log.fields[name][events[first]], strict=True):
-                notes[case] = (
-                    f"The model knows no value {quoted(levels[at])} of {quoted(name)}, and reads "
-                    f"it as {quoted(Log.POOL)}."
-                )
-    return notes
 
 
 def as_seen(model: Model, log: Log) -> Log:

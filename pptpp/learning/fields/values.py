@@ -88,6 +88,22 @@ def unreadable_values(model: Model, log: Log, sites: Sites) -> dict[int, str]:
     return reasons
 
 
+def pooled_levels(model: Model, log: Log) -> dict[int, str]:
+    """For the index of each case with a level that the model reads as `Log.POOL`, a note."""
+    notes: dict[int, str] = {}
+    for name, kind in reversed(model.fields.items()):
+        if isinstance(kind, tuple) and Log.POOL in kind:
+            events = np.flatnonzero(_values(log, name, kind) == kind.index(Log.POOL))
+            cases, first = np.unique(log.case[events], return_index=True)
+            for case, event in zip(cases.tolist(), events[first], strict=True):
+                if (text := _text(log, name, event)) != Log.POOL:
+                    notes[case] = (
+                        f"The model knows no value {quoted(text)} of {quoted(name)}, and reads it "
+                        f"as {quoted(Log.POOL)}."
+                    )
+    return notes
+
+
 def _text(log: Log, name: str, event: int) -> str:
     kind, value = log.field_kinds[name], log.fields[name][event]
     return kind[value] if isinstance(kind, tuple) else str(level_of(float(value)))
