@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from pptpp import learning
+from pptpp.api.arguments import check_seed
 from pptpp.api.prepare import prepare
 from pptpp.events import Log
 from pptpp.protocol import Model
@@ -50,6 +51,7 @@ def fit(
     >>> round(fit(log, "poisson").rate.item(), 2)
     0.25
     """
+    seed = check_seed(seed)
     fitted = learning.fit(
         log,
         model,
@@ -61,4 +63,4 @@ def fit(
         progress=progress,
         **settings,
     )
-    return prepare(fitted, seed=seed or 0)
+    return prepare(fitted, seed=seed)

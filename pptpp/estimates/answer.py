@@ -5,6 +5,7 @@ import math
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from pptpp.estimates.estimators import Estimate
 from pptpp.units import check_unit, convert, span_text, suited
 
 # Numbers that need more decimal places or digits than this are shown with an exponent.
@@ -48,21 +49,13 @@ class Run:
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Answer(Run):
-    """An estimate with its error.
+class Answer(Estimate, Run):
+    """An `Estimate` (`value`, `stderr`, `interval`, …), with the `Run` that it came from.
 
-    `stderr` is 0 only for an exact `value`, and NaN where nothing was sampled. `interval` is a 95%
-    interval that reaches up over `undecided`, the probability still open when the engine stopped.
-    `lower` and `upper` hold for certain. For a model with priors, `doubt` is the standard
-    deviation of the true value over its parameters, which no budget shrinks; otherwise it is 0.
+    For a model with priors, `doubt` is the standard deviation of the true value over its
+    parameters, which no budget shrinks; otherwise it is 0.
     """
 
-    value: float
-    stderr: float
-    interval: tuple[float, float]
-    lower: float
-    upper: float
-    undecided: float
     doubt: float = 0.0
 
     def __float__(self) -> float:

@@ -15,7 +15,7 @@ A quantile inverts the same estimate of the cdf.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy import special
@@ -51,9 +51,14 @@ class Estimand:
     unit: str | None  # of a time
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Estimate:
-    """The numbers of an answer; `Answer` says what each means."""
+    """A `value` with its error.
+
+    `stderr` is 0 only for an exact value, and NaN where nothing was sampled. `interval` is a 95%
+    interval that reaches up over `undecided`, the probability still open when the engine stopped.
+    `lower` and `upper` hold for certain.
+    """
 
     value: float
     stderr: float
@@ -61,7 +66,7 @@ class Estimate:
     lower: float
     upper: float
     undecided: float
-    notes: tuple[str, ...] = ()
+    notes: tuple[str, ...] = field(default=(), kw_only=True)
 
 
 def estimate(query: Estimand, outcomes: Outcomes, *, warn: bool = True) -> Estimate:
@@ -130,7 +135,7 @@ def mean(outcomes: Outcomes, bounds: tuple[float, float] = _UNIT_RANGE) -> Estim
         above += max(high, 0.0) * (undecided + opened)
         below -= min(low, 0.0) * (undecided + opened)
     interval = (max(value - below, lower), min(value + above, upper))
-    return Estimate(value, stderr, interval, lower, upper, undecided, notes)
+    return Estimate(value, stderr, interval, lower, upper, undecided, notes=notes)
 
 
 def _unseen(outcomes: Outcomes, bound: float, reach: float) -> float:
@@ -187,7 +192,8 @@ def _infinite(outcomes: Outcomes, unit: str | None) -> Estimate:
     note += ". To get a finite mean, cap it with min(…) or add a condition; or ask for the median."
     # Any path that the model can take proves the mean infinite.
     undecided = float(raw[OPEN] / (raw[GIVEN] + raw[OPEN]))
-    return Estimate(math.inf, 0.0, (math.inf, math.inf), math.inf, math.inf, undecided, (note,))
+    never = math.inf
+    return Estimate(never, 0.0, (never, never), never, never, undecided, notes=(note,))
 
 
 def quantile(outcomes: Outcomes, level: float, bounds: tuple[float, float]) -> Estimate:

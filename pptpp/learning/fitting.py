@@ -30,7 +30,7 @@ def fit(
     log: Any,
     model: str | Model | type[Model] | None = None,
     *,
-    seed: int | None = 0,
+    seed: int = 0,
     options: Mapping[str, Any] | None = None,
     validation: float | Log | None = None,
     device: str | torch.device | None = None,
@@ -47,13 +47,10 @@ def fit(
             f"No case has a closing mark ({', '.join(map(quoted, log.closing))}), so a model would "
             "learn that none ever closes. Check the names, or leave out closing= (--closing)."
         )
-    seed = int(np.random.default_rng().integers(2**31)) if seed is None else seed
-    if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**63:
-        raise Error(f"seed must be a whole number from 0, and not {seed!r}.")
     if checkpoint is not None:
         check_output(checkpoint, CHECKPOINT, inputs=[log.provenance and log.provenance.source])
     outer_handlers()
-    with isolated(int(seed)):
+    with isolated(seed):
         if not isinstance(model, Model):
             kind = model or (DEFAULT if log.time is not None else "lstm")
             model = build(kind, log.marks, log.unit, options or {}, kinds_to_learn(log))
@@ -67,8 +64,8 @@ def fit(
             sites = _adapt(model, log, where)
             settings["validation"] = None if isinstance(validation, Log) else validation
             held_out = validation if isinstance(validation, Log) else None
-            with running(model, int(seed)):
-                _learn(model, log, held_out, sites, settings, int(seed), checkpoint, progress)
+            with running(model, seed):
+                _learn(model, log, held_out, sites, settings, seed, checkpoint, progress)
         except Error:
             model.conventions, model.unit = before
             raise

@@ -54,6 +54,12 @@ def test_the_seed_settles_the_model_and_the_callers_random_state_is_left_alone()
     assert torch.equal(torch.get_rng_state(), state)
 
 
+def test_fit_takes_the_seeds_that_every_verb_takes():
+    assert pptpp.fit(window([1], until=2), Rates(), seed=-1, epochs=1).prepared
+    with pytest.raises(pptpp.Error, match="seed is a whole number, not 'one'"):
+        pptpp.fit(LOG, seed="one")
+
+
 def test_ties_keep_the_likelihood_bounded():
     log = pptpp.read_log([[(1, "a"), (1, "a"), (1, "a"), (1.001, "a")]])
     model = fit(log, "condlognormmix", epochs=300, **SMALL)
@@ -223,7 +229,6 @@ class Global(Rates):
         (LOG, None, {"validation": 1.5}, "validation must be a share"),
         (LOG, None, {"options": {"wdth": 3}}, "wdth"),
         (LOG, None, {"device": "abacus"}, 'device "abacus" cannot be used'),
-        (LOG, None, {"seed": "one"}, "seed must be"),
         (LOG, 3, {}, "3 is not a model"),
         (LOG, Rates(end=0.1), {}, 'Case "0": The model has no mark "open"'),
         ([list("abab")], "poisson", {}, "this log has none"),
