@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from pptpp.engines.averaging import solve_over_draws
+from pptpp.engines.averaging import draws_for, solve_over_draws
 from pptpp.engines.builtin import choose
 from pptpp.engines.engine import Engine
 from pptpp.engines.lookahead.twisting import prepared_tables
@@ -21,6 +21,7 @@ from pptpp.estimates import Answer, Distribution
 from pptpp.estimates.estimators import Estimate, estimate, shortfall
 from pptpp.estimates.outcomes import GIVEN, OPEN
 from pptpp.protocol import Model, Sites, running
+from pptpp.protocol.ensemble import Ensemble
 from pptpp.protocol.present import Present
 from pptpp.query import Compiled
 
@@ -69,7 +70,7 @@ class Answerer:
         report: Callable[[int], object],
         owed: int = 0,
     ) -> None:
-        self.model, self.sites, self.queries, self.seed = model, sites, tuple(queries), seed
+        self.model, self.sites, self.queries = model, sites, tuple(queries)
         self.trackers = tuple(Tracker(query.graph, model.device) for query in queries)
         self.owed, effort = owed, replace(effort, budget=max(effort.budget - owed, 1))
         chosen = choose(engine, queries, sites, effort.budget)
@@ -79,15 +80,21 @@ class Answerer:
         if chosen.selection.looks_ahead:
             tables = prepared_tables(model, self.queries, self.trackers, effort.budget)
         self.solver = Solver(chosen, effort, tables, report)
+        self.ensemble = None
+        if sites.priors:
+            with running(model, seed):
+                self.ensemble = Ensemble.of(model, sites, seed, draws_for(effort.budget))
 
     @property
     def batch(self) -> int:
         """How many cases to answer at once."""
-        if not self.sites.invertible:
-            # torch's one generator draws its latent sites, and is seeded for one case at a time.
-            return 1
+        # torch's one generator draws such latent sites, and is seeded for one case at a time.
+        return self._room(self.solver.effort.budget) if self.sites.invertible else 1
+
+    def _room(self, budget: int) -> int:
+        """How many cases with this `budget` a batch has room for."""
         horizon = max(query.graph.horizon[query.graph.start] for query in self.queries)
-        width = self.solver.effort.budget / min(max(horizon, 1), _TYPICAL_STEPS)
+        width = budget / min(max(horizon, 1), _TYPICAL_STEPS)
         rows = min(_BATCH_ROWS, _BATCH_CELLS // len(self.model.marks))
         return max(1, int(rows * (_GPU_FACTOR if self.model.device.type == "cuda" else 1) / width))
 
@@ -102,10 +109,11 @@ class Answerer:
 
     def _solve(self, task: Task) -> Sequence[Result | Error]:
         try:
-            if self.sites.priors:
-                return solve_over_draws(self.solver, task, self.seed)
             with running(self.model, task.present.streams.seed()):
-                return self.solver.solve(task)
+                if self.ensemble is None:
+                    return self.solver.solve(task)
+                batch = self._room(self.solver.effort.budget // self.ensemble.count)
+                return solve_over_draws(self.solver, task, self.ensemble, batch)
         except Error as error:
             if len(task.present) == 1:
                 return [error]

@@ -9,33 +9,37 @@ from pptpp.engines.rounds import Effort, Result, Solver
 from pptpp.engines.task import Task
 from pptpp.estimates.estimators import mean
 from pptpp.estimates.outcomes import GIVEN, NEVER, Outcomes, mixture
-from pptpp.protocol import running
-from pptpp.protocol.draws import parameter_draw, weigh_draws
-from pptpp.protocol.priors import hold
+from pptpp.protocol.draws import weigh_draws
+from pptpp.protocol.ensemble import Ensemble
 from pptpp.query import Compiled
 
 # A draw gets about this many calls, within these numbers of draws: fewer show the doubt badly, and
-# more cost time, as each is a run of its own. It never gets fewer calls than the last.
+# more cost time, as the model is called once for each. It never gets fewer calls than the last.
 _CALLS_A_DRAW, _FEWEST_DRAWS, _MOST_DRAWS, _FEWEST_CALLS = 500, 24, 200, 20
 
 
-def solve_over_draws(solver: Solver, task: Task, seed: int) -> list[Result]:
-    """Each draw gets an equal share of the budget, and is one unit of the error."""
-    budget, model = solver.effort.budget, task.model
-    count = max(
-        1, min(max(budget // _CALLS_A_DRAW, _FEWEST_DRAWS), _MOST_DRAWS, budget // _FEWEST_CALLS)
-    )
-    each, by_draw, log_weight = replace(solver, effort=Effort(budget // count)), [], np.zeros(count)
-    for number in range(count):
-        present = replace(task.present, streams=task.present.streams.at("draw", number))
-        with running(model, present.streams.seed()):
-            draw, log_weight[number] = parameter_draw(model, task.sites.fixed, seed, number)
-            with hold(model, draw):
-                by_draw.append(each.solve(replace(task, present=present)))
-    return [_average(task, results, log_weight) for results in zip(*by_draw, strict=True)]
+def draws_for(budget: int) -> int:
+    """How many draws share a case's budget."""
+    wanted = min(max(budget // _CALLS_A_DRAW, _FEWEST_DRAWS), _MOST_DRAWS)
+    return max(1, min(wanted, budget // _FEWEST_CALLS))
 
 
-def _average(task: Task, results: tuple[Result, ...], log_weight: np.ndarray) -> Result:
+def solve_over_draws(solver: Solver, task: Task, ensemble: Ensemble, batch: int) -> list[Result]:
+    """Each case is solved under each draw, as a case of its own, `batch` of them at once.
+
+    A draw gets an equal share of the budget, and is one unit of the error.
+    """
+    each = replace(solver, effort=Effort(solver.effort.budget // ensemble.count))
+    results = [
+        result
+        for present in ensemble.copies(task.present, batch)
+        for result in each.solve(replace(task, model=ensemble, present=present))
+    ]
+    cases = len(task.present)
+    return [_average(task, results[case::cases], ensemble.log_weight) for case in range(cases)]
+
+
+def _average(task: Task, results: list[Result], log_weight: np.ndarray) -> Result:
     if not any(result.calls for result in results):
         return results[0]
     weight = weigh_draws(task.model, log_weight, np.array([each.log_evidence for each in results]))

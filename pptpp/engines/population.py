@@ -1,12 +1,13 @@
 """The live particles of a batch of cases."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch import Tensor
 
 from pptpp.engines.tracker import Cursor
 from pptpp.montecarlo import Groups, Streams
 from pptpp.protocol import State
+from pptpp.protocol.ensemble import UnderDraws
 from pptpp.protocol.transition import Window
 
 
@@ -38,6 +39,11 @@ class Population:
     def node(self) -> Tensor:
         """Each particle's node in the graph of the query, or of the first of several."""
         return self.cursors[0].node
+
+    @property
+    def shown(self) -> "Population":
+        """As an engine's parts see it: with the model's own state, under any draw of its priors."""
+        return replace(self, state=self.state.own) if isinstance(self.state, UnderDraws) else self
 
     def uniforms(self, purpose: str) -> Tensor:
         """One uniform number a particle, fixed by the seed, the case, the step and `purpose`."""

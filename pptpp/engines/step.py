@@ -111,7 +111,7 @@ def _emit(
     cases, ratios = particles.cases, []
 
     def draw(law: NextGap) -> Tensor:
-        gap, ratio = proposal.draw(particles, law)
+        gap, ratio = proposal.draw(particles.shown, law)
         tick = model.conventions.tick
         if tick and isinstance(ratio, Tensor) and ((gap / tick + 1e-6).frac() > 2e-6).any():
             raise Error(
@@ -186,7 +186,7 @@ def _select(
     if stopped.any():
         weight, score = (part * ~stopped[cases.index, None] for part in (weight, score))
     diverge = sites.timed or sites.latent or sites.fields
-    kept = selection.select(Children(particles, moved.gap, weight, score, by_run, diverge))
+    kept = selection.select(Children(particles.shown, moved.gap, weight, score, by_run, diverge))
     if not isinstance(kept, Kept):
         raise Error(
             f"{type(selection).__name__}.select must return what a method of its children does, "

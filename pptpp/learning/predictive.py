@@ -13,13 +13,12 @@ from pptpp.learning.scoring import STEPS, Scored, scored_batches
 from pptpp.protocol import Model, gap_of, hold, priors
 from pptpp.protocol.blending import blend
 from pptpp.protocol.likelihood import Scores
+from pptpp.protocol.priors import Draw
 
 # Scores average over this many draws; fewer where each needs a particle filter.
 _DRAWS, _FILTERED_DRAWS = 200, 16
 # A draw that has given an event probability 0 weighs nothing, but sums must stay finite.
 _IMPOSSIBLE = -1e6
-
-Draw = dict[str, Tensor]
 
 
 def draws_of(model: Model, most: int | None = None) -> list[Draw]:

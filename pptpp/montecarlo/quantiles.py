@@ -20,6 +20,8 @@ def from_scores(law: Any, scores: Callable[[torch.Size], Tensor]) -> Tensor:
     >>> from_scores(distributions.LogNormal(1.0, 2.0), lambda shape: torch.ones(shape).double())
     tensor(20.0855)
     """
+    if hasattr(law, "from_scores"):
+        return law.from_scores(scores)
     if isinstance(law, distributions.Independent):
         return from_scores(law.base_dist, scores)
     if isinstance(law, distributions.TransformedDistribution):

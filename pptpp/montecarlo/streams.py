@@ -47,6 +47,10 @@ class Streams:
     def take(self, cases: Tensor) -> "Streams":
         return Streams(self.keys[cases], self.path)
 
+    def forked(self, number: Tensor) -> "Streams":
+        """For each case, that `number` of its independent further streams."""
+        return Streams(_mixed(self.keys.add(number, alpha=_STEP)), self.path)
+
     def seed(self) -> int:
         """A seed for torch's own generator, which draws latent sites, from the first case."""
         return _hash(int(self.keys[0]), self.path) % 2**63
@@ -54,8 +58,12 @@ class Streams:
     def uniforms(self, purpose: object, case: Tensor, index: Tensor) -> Tensor:
         """Number `index` of each `case`'s stream: float64, strictly between 0 and 1."""
         start = (self.keys ^ _hash(self.path, purpose))[case].add_(index, alpha=_STEP)
-        # Most draws are of a few numbers, on which numpy's operations take a quarter of the time.
-        bits: Any = start.numpy() if start.is_cpu else start
-        for shift, multiplier in zip((30, 27), _MULTIPLIERS, strict=True):
-            bits = (bits ^ ((bits >> shift) & (2 ** (64 - shift) - 1))) * multiplier
-        return torch.as_tensor(bits >> 12).double().add_(2**51 + 0.5).mul_(2.0**-52)
+        return (_mixed(start) >> 12).double().add_(2**51 + 0.5).mul_(2.0**-52)
+
+
+def _mixed(numbers: Tensor) -> Tensor:
+    # Most draws are of a few numbers, on which numpy's operations take a quarter of the time.
+    bits: Any = numbers.numpy() if numbers.is_cpu else numbers
+    for shift, multiplier in zip((30, 27), _MULTIPLIERS, strict=True):
+        bits = (bits ^ ((bits >> shift) & (2 ** (64 - shift) - 1))) * multiplier
+    return torch.as_tensor(bits)

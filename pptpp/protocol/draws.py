@@ -1,18 +1,22 @@
 """Draws of a model's uncertain parameters, and their weights given a history."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import torch
-from pyro import poutine
+from pyro.poutine.messenger import Messenger
 from scipy.special import softmax
+from torch import Tensor
 
 from pptpp.errors import Error, quoted
-from pptpp.montecarlo import collapsed, effective_count
+from pptpp.montecarlo import Streams, collapsed, effective_count, from_scores
 from pptpp.protocol.isolation import Fixed, isolated
 from pptpp.protocol.model import Model
 from pptpp.protocol.priors import Draw, draw_priors, priors
+from pptpp.protocol.sites import is_statement
 
 
 def learns_from_history(model: Model) -> bool:
@@ -20,43 +24,76 @@ def learns_from_history(model: Model) -> bool:
     return not model.posterior
 
 
-def parameter_draw(
-    model: Model, fixed: Mapping[str, Fixed], seed: int, number: int
-) -> tuple[Draw, float]:
-    """Draw `number` of a seed, from the posterior or else the priors, and its log weight.
+def parameter_draws(
+    model: Model, fixed: Mapping[str, Fixed], seed: int, count: int
+) -> tuple[list[Draw], np.ndarray]:
+    """`count` independent draws from the posterior, or else the priors, and their log weights.
 
-    The weight is the probability of the `fixed` sites that are observed. The draw depends on no
-    case, so that all the cases of a batch can share it.
+    A weight is the probability of the `fixed` sites that are observed. The draws depend on no
+    case, so that all cases can share them.
     """
     own = {site: each for site, each in fixed.items() if site in priors(model)}
-    values = {site: each.value.to(model.device) for site, each in own.items()}
-    observed = [site for site, each in own.items() if each.observed]
-    with isolated(int(np.random.default_rng([seed, number]).integers(2**62)), model.device):
-        if posterior := model.posterior:
-            if observed and posterior.keys() - own.keys():
-                raise Error(
-                    f"poutine.condition on {quoted(observed[0])} would change the posterior of the "
-                    "other priors. Fix them all, or use poutine.do, which leaves them as they are."
-                )
-            at = int(torch.randint(len(next(iter(posterior.values()))), ()))
-            values = {
-                site: draws[at].to(model.device) for site, draws in posterior.items()
-            } | values
-        if not own:
-            return values or draw_priors(model), 0.0
-        # A prior may be worked out from others, which the fixed values must reach.
-        given = {
-            site: value for site, value in values.items() if site in own or _drawn(model, site)
-        }
-        trace = poutine.trace(poutine.condition(draw_priors, data=given)).get_trace(model)
-        nodes: dict[str, Any] = trace.nodes
-        log_weight = sum(float(nodes[site]["fn"].log_prob(given[site]).sum()) for site in observed)
-        return nodes["_RETURN"]["value"], log_weight
+    if model.posterior.keys() - own.keys():
+        for site in (site for site, each in own.items() if each.observed):
+            raise Error(
+                f"poutine.condition on {quoted(site)} would change the posterior of the "
+                "other priors. Fix them all, or use poutine.do, which leaves them as they are."
+            )
+    streams = Streams.of(seed, ["parameters"], model.device)
+
+    @cache
+    def uniforms(site: object, shape: tuple[int, ...] = ()) -> Tensor:
+        index = torch.arange(count * torch.Size(shape).numel(), device=model.device)
+        return streams.uniforms(site, index * 0, index).view(count, *shape)
+
+    picked = {
+        site: draws.to(model.device)[(uniforms(None) * len(draws)).long()]
+        for site, draws in model.posterior.items()
+    }
+    draws = [{site: values[at] for site, values in picked.items()} for at in range(count)]
+    log_weight = np.zeros(count)
+    if own or not picked:
+        with isolated(streams.seed(), model.device):
+            for at in range(count):
+                with _Drawing(own, draws[at], partial(_row, uniforms, at), model.device) as drawing:
+                    draws[at] = draw_priors(model)
+                log_weight[at] = drawing.log_weight
+    return draws, log_weight
 
 
-def _drawn(model: Model, site: str) -> bool:
-    """Whether a `PyroSample` is random, and not a function of others."""
-    return site in poutine.trace(draw_priors).get_trace(model).stochastic_nodes
+def _row(uniforms: Callable[..., Tensor], at: int, site: str, shape: torch.Size) -> Tensor:
+    return torch.special.ndtri(uniforms(site, shape)[at])
+
+
+class _Drawing(Messenger):
+    """Gives each prior its `fixed` value, or else the `picked` one, or else one from `scores`.
+
+    Priors are drawn by running their program, since one may be worked out from others.
+    """
+
+    def __init__(
+        self,
+        fixed: Mapping[str, Fixed],
+        picked: Draw,
+        scores: Callable[[str, torch.Size], Tensor],
+        device: torch.device,
+    ) -> None:
+        super().__init__()
+        self.fixed, self.picked, self.scores, self.device = fixed, picked, scores, device
+        self.log_weight = 0.0
+
+    def _pyro_sample(self, msg: Any) -> None:
+        name, law = msg["name"], msg["fn"]
+        if fixed := self.fixed.get(name):
+            msg["value"] = fixed.value.to(self.device)
+            if fixed.observed:
+                self.log_weight += float(law.log_prob(msg["value"]).sum())
+        elif is_statement(msg) and name in self.picked:
+            msg["value"] = self.picked[name]
+        elif msg["value"] is None:
+            # Without a quantile function, torch's generator draws it.
+            with suppress(NotImplementedError):
+                msg["value"] = from_scores(law, partial(self.scores, name))
 
 
 def weigh_draws(model: Model, log_weight: np.ndarray, log_evidence: np.ndarray) -> np.ndarray:

@@ -35,9 +35,11 @@ class Gap(Protocol):
 
 
 def gap_of(distribution: Any) -> Gap:
-    """The operations on the distribution at a model's "gap" site."""
+    """The operations on the distribution at a model's "gap" site, unless it has them itself."""
     while isinstance(distribution, ExpandedDistribution | MaskedDistribution):
         distribution = distribution.base_dist
+    if hasattr(distribution, "log_never"):
+        return distribution
     if isinstance(distribution, LogNormalMixture):
         return _Mixture(
             distribution, LOGNORMAL, (distribution.loc, distribution.scale), distribution.logits

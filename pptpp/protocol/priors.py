@@ -1,9 +1,15 @@
-"""A model's `PyroSample` attributes: one draw is held for a whole path."""
+"""A model's `PyroSample` attributes: one draw is held for a whole path.
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+Pyro would draw a prior afresh at every direct call of a method. It also lets a prior be a function
+of its module that gives a value, so each prior is read through such a function, a `_Prior`. What
+that gives is kept by the thread that holds the draw, and not in the model.
+"""
+
+import threading
+from collections.abc import Mapping
 from functools import cache
 from inspect import getattr_static
+from typing import Any
 
 from pyro.nn import PyroModule, PyroSample
 from torch import Tensor, nn
@@ -11,6 +17,26 @@ from torch import Tensor, nn
 from pptpp.errors import Error, quoted
 
 Draw = dict[str, Tensor]
+
+
+class _Prior:
+    """Reads as the value that this thread holds; else as the posterior `mean`; else as a draw."""
+
+    def __init__(self, law: Any) -> None:
+        self.law = law
+        self.mean: Tensor | None = None
+
+    def __call__(self, module: PyroModule) -> Any:
+        if (value := _HELD.values.get(self, self.mean)) is not None:
+            return value
+        return self.law if hasattr(self.law, "sample") else self.law(module)
+
+
+class _Held(threading.local):
+    values: Mapping[_Prior, Tensor | None] = {}
+
+
+_HELD = _Held()
 
 
 def priors(model: nn.Module) -> dict[str, tuple[PyroModule, str]]:
@@ -39,31 +65,43 @@ def _is_replaced(module: PyroModule, name: str) -> bool:
             f"The prior on {quoted(name)} would never be read: {type(module).__name__}.{name} is a "
             "property, worked out from other attributes. Put the prior on one of those."
         )
-    held = vars(module).get("_held", {})
-    return not (found is None or found is held.get(name) or isinstance(found, PyroSample))
+    return not (found is None or isinstance(found, PyroSample))
 
 
-def set_priors(model: nn.Module, values: Mapping[str, Tensor]) -> Draw:
-    """Make each `PyroSample` read as its value, or else as a draw. Return the old values."""
-    before = {}
-    for site, (module, name) in priors(model).items():
-        held = vars(module).setdefault("_held", {})
-        if name in held:
-            before[site] = held.pop(name)
-            del vars(module)[name]
-        if site in values:
-            held[name] = vars(module)[name] = values[site]
-    return before
+def _prior(module: PyroModule, name: str) -> _Prior:
+    """The function through which Pyro reads this attribute."""
+    laws: dict[Any, Any] = module._pyro_samples
+    if isinstance(decorated := getattr_static(module, name, None), PyroSample):
+        laws.setdefault(name := str(decorated.name), decorated.prior)
+    if not isinstance(laws[name], _Prior):
+        laws[name] = _Prior(laws[name])
+    return laws[name]
 
 
-@contextmanager
-def hold(model: nn.Module, values: Mapping[str, Tensor]) -> Iterator[None]:
-    """Fix each `PyroSample` at its value; Pyro would redraw it at every direct method call."""
-    before = set_priors(model, values)
-    try:
-        yield
-    finally:
-        set_priors(model, before)
+def set_means(model: nn.Module, means: Mapping[str, Tensor]) -> None:
+    """Make each `PyroSample` read as its mean, if it has one, wherever no draw is held."""
+    for site, place in priors(model).items():
+        _prior(*place).mean = means.get(site)
+
+
+class hold:
+    """Within this block, and for this thread, each `PyroSample` reads as its value or as a draw."""
+
+    def __init__(self, model: nn.Module, values: Mapping[str, Tensor]) -> None:
+        found = priors(model)
+        self.values = {_prior(*place): values.get(site) for site, place in found.items()}
+        self.places = [(*found[site], value) for site, value in values.items() if site in found]
+
+    def __enter__(self) -> None:
+        self.before = _HELD.values
+        _HELD.values = {**self.before, **self.values}
+        for module, name, value in self.places:
+            # During a call of a module, Pyro remembers what it first read: perhaps another draw.
+            if module._pyro_context.active:
+                module._pyro_context.set(module._pyro_get_fullname(name), value)
+
+    def __exit__(self, *_: object) -> None:
+        _HELD.values = self.before
 
 
 def draw_priors(model: PyroModule) -> Draw:

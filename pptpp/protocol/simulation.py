@@ -12,12 +12,12 @@ from torch import Tensor
 
 from pptpp.errors import Error
 from pptpp.montecarlo import Groups, Streams, collapsed, systematic
-from pptpp.protocol.draws import learns_from_history, parameter_draw, weigh_draws
+from pptpp.protocol.draws import learns_from_history
+from pptpp.protocol.ensemble import Ensemble, room_for
 from pptpp.protocol.isolation import running
 from pptpp.protocol.latents import begin, stream_scores
 from pptpp.protocol.model import Model
 from pptpp.protocol.present import Filter, Present, filter_collapsed
-from pptpp.protocol.priors import Draw, hold
 from pptpp.protocol.records import Cases, Event, map_events
 from pptpp.protocol.replay import Drawn
 from pptpp.protocol.sites import Sites
@@ -28,7 +28,7 @@ MOST_EVENTS = 50_000_000
 MOST_EVENTS_IN_A_CASE = 100_000
 # Batches of about this many rows stay in the processor's cache.
 _BATCH = 8192
-# With priors, cases share up to this many draws of them, each of which is a batch of its own.
+# With priors, cases share up to this many draws of them.
 _DRAWS = 256
 # Latent sites, and priors that learn from the history, are resampled from at least this many draws.
 _POOL = 1024
@@ -132,21 +132,21 @@ def draw_futures(model: Model, sites: Sites, present: Present, count: int, stop:
     columns = [map_events(lambda values: values[0].repeat(count), events)]
     ended, last = present.finished.repeat(count), present.last.repeat(count)
     with running(model, present.streams.seed()):
-        for draw, batch in [] if ended[0] else _batches(model, sites, present, paths):
-            with hold(model, draw):
-                streams, case = present.streams.at("batch", int(batch[0])), batch * 0
-                state = _states(model, sites, present, batch, streams)
-                window = present.window(model, sites).take(case)
-                strides = walk(model, sites, state, present.last[case], window, streams, stop)
-                for step, stride in enumerate(strides):
-                    goes, path = stride.goes, batch[stride.path]
-                    # Whether a case whose next event would be too late goes on stays unknown.
-                    ended[path[~goes]] = ~stride.late[~goes]
-                    if goes.any():
-                        last[path[goes]] = stride.event.time
-                        owners.append(path[goes])
-                        columns.append(stride.event)
-                    _check_size(total := total + len(path), step)
+        batches = [] if ended[0] else _batches(model, sites, present, paths)
+        for batch, stepped, own, cases in batches:
+            streams, time = own.streams.at("batch", int(batch[0])), own.last[cases.index]
+            state = _states(stepped, sites, own, batch, cases, streams)
+            window = own.window(model, sites).take(cases.index)
+            strides = walk(stepped, sites, state, time, window, streams, stop, cases=cases)
+            for step, stride in enumerate(strides):
+                goes, path = stride.goes, batch[stride.path]
+                # Whether a case whose next event would be too late goes on stays unknown.
+                ended[path[~goes]] = ~stride.late[~goes]
+                if goes.any():
+                    last[path[goes]] = stride.event.time
+                    owners.append(path[goes])
+                    columns.append(stride.event)
+                _check_size(total := total + len(path), step)
     path = torch.cat(owners)
     order = path.argsort(stable=True)
     every = map_events(lambda *parts: torch.cat(parts)[order].cpu(), *columns)
@@ -170,53 +170,45 @@ def _check_size(events: int, in_a_case: int) -> None:
 
 def _batches(
     model: Model, sites: Sites, present: Present, paths: Tensor
-) -> list[tuple[Draw, Tensor]]:
-    """The `paths` in batches, each with its draw of the priors."""
+) -> Iterator[tuple[Tensor, Model, Present, Groups]]:
+    """The `paths` in batches, each with the model to step, a present, and their cases in that.
+
+    With priors, it has the one case under each of the batch's draws.
+    """
     if not sites.priors:
-        return [({}, batch) for batch in paths.split(_BATCH)]
-    seed, history = present.streams.seed(), Filter(model, sites, present)
-    count, log_evidence = min(len(paths), _DRAWS), np.zeros(1)
-    learns = learns_from_history(model) and bool(history.informed)
-    draws = [
-        parameter_draw(model, sites.fixed, seed, at) for at in range(_POOL if learns else count)
-    ]
-    if learns:
-        log_evidence = np.zeros(len(draws))
-        pool = Groups.of_sizes(paths.new_tensor([_DRAWS if sites.latent else 1]))
-        for at, (draw, _) in enumerate(draws):
-            with hold(model, draw):
-                streams = present.streams.at("draw", at)
-                log_evidence[at] = history.particles(pool, pool, streams)[1].logsumexp(0)
-    chances = weigh_draws(model, np.array([each for _, each in draws]), log_evidence)
-    picks = _resample(paths.new_tensor(chances, dtype=torch.float64), len(paths), present.streams)
-    return [
-        (draws[at][0], batch)
-        for at, own in enumerate(paths.split(picks.bincount().tolist()))
-        for batch in own.split(_BATCH)
-        if len(batch)
-    ]
+        yield from ((batch, model, present, Groups(batch * 0, 1)) for batch in paths.split(_BATCH))
+        return
+    learns = learns_from_history(model) and bool(Filter(model, sites, present).informed)
+    count = _POOL if learns else min(len(paths), _DRAWS)
+    ensemble = Ensemble.of(model, sites, present.streams.seed(), count)
+    chances = present.now.new_tensor(ensemble.chances(present))
+    whole = Groups.of_sizes(paths.new_tensor([count]))
+    picks = _resample(whole, len(paths) * chances, present.streams)
+    for batch in paths.split(min(_BATCH, room_for(present) * math.ceil(len(paths) / count))):
+        draw, case = picks[batch].unique_consecutive(return_inverse=True)
+        yield batch, ensemble, ensemble.under(present, draw * 0, draw), Groups(case, len(draw))
 
 
-def _states(model: Model, sites: Sites, present: Present, paths: Tensor, streams: Streams) -> State:
-    """Equally likely states now, one for each of `paths`, which take any `starts` in turn."""
+def _states(
+    model: Model, sites: Sites, present: Present, paths: Tensor, cases: Groups, streams: Streams
+) -> State:
+    """Equally likely states now of the `cases` of `paths`, which take any `starts` in turn."""
     if not sites.latent:
-        turns = paths % (1 if present.starts is None else len(present.starts))
-        return model.select(present.state(model), turns)
-    history = Filter(model, sites, present)
-    informed = bool(history.informed)
-    history, _ = history.adapted(paths.new_tensor([MOST_EVENTS]))
-    pool = Groups.of_sizes(paths.new_tensor([max(len(paths), _POOL * informed)]))
-    state, log_weight = history.particles(pool, pool, streams)
-    chances = log_weight.softmax(0)
-    if collapsed(float(1 / chances.square().sum()), len(chances)):
+        source = cases.index if present.starts is None else paths % len(present.starts)
+        return model.select(present.state(model), source)
+    history, _ = Filter(model, sites, present).adapted(paths.new_tensor([MOST_EVENTS]))
+    pools = Groups.of_sizes(cases.sizes.maximum(_POOL * history.informed))
+    state, log_weight = history.particles(pools, pools, streams)
+    chances = (log_weight - pools.logsumexp(log_weight)[pools.index]).exp()
+    if any(map(collapsed, (1 / pools.sum(chances.square())).tolist(), pools.sizes.tolist())):
         raise filter_collapsed(model)
     # Shuffled, so that neighbouring cases are not copies of one particle.
-    order = streams.uniforms("order", paths * 0, paths).argsort()
-    return model.select(state, _resample(chances, len(paths), streams)[order])
+    order = (cases.index + streams.uniforms("order", cases.index, paths)).argsort()
+    return model.select(state, _resample(pools, cases.sizes[pools.index] * chances, streams)[order])
 
 
-def _resample(chances: Tensor, count: int, streams: Streams) -> Tensor:
-    """`count` indices, in order, by systematic resampling."""
-    whole = Groups(torch.zeros_like(chances, dtype=torch.long), 1)
-    offset = streams.uniforms("resample", whole.index[:1], whole.index[:1]).clamp(1e-6, 1 - 1e-6)
-    return systematic(whole, count * chances[:, None], offset)[0]
+def _resample(pools: Groups, copies: Tensor, streams: Streams) -> Tensor:
+    """Each row `copies` times on average, by systematic resampling in the pool of each case."""
+    case = torch.arange(pools.count, device=copies.device)
+    offset = streams.uniforms("resample", case, case * 0).clamp(1e-6, 1 - 1e-6)
+    return systematic(pools, copies[:, None], offset)[0]

@@ -11,7 +11,7 @@ from torch import Tensor
 from pptpp.errors import Error, quoted
 from pptpp.protocol.conventions import Conventions
 from pptpp.protocol.fields import kinds_of
-from pptpp.protocol.priors import set_priors
+from pptpp.protocol.priors import set_means
 from pptpp.protocol.records import Attributes, Cases, Event, Histories
 from pptpp.protocol.states import State, join_states, map_states
 from pptpp.units import check_unit
@@ -152,7 +152,7 @@ class Stepwise(PyroModule):
     @posterior.setter
     def posterior(self, draws: dict[str, Tensor]) -> None:
         self._posterior = draws
-        set_priors(self, {site: each.double().mean(0).to(each) for site, each in draws.items()})
+        set_means(self, {site: each.double().mean(0).to(each) for site, each in draws.items()})
 
     @property
     def device(self) -> torch.device:

@@ -16,7 +16,7 @@ from pptpp.errors import Error
 from pptpp.learning.attributes import cases_in
 from pptpp.learning.reading import as_log
 from pptpp.protocol import Cases, Model, outer_handlers, probe, running
-from pptpp.protocol.draws import parameter_draw
+from pptpp.protocol.draws import parameter_draws
 from pptpp.protocol.priors import hold
 from pptpp.protocol.states import shapes_of
 
@@ -28,7 +28,7 @@ def check_model(model: Model, log: Any) -> None:
     if "marks" not in vars(model):
         raise Error(f"{type(model).__name__}.__init__ must call super().__init__(marks=...).")
     outer_handlers()
-    with running(model, seed=0), hold(model, parameter_draw(model, {}, 0, 0)[0]):
+    with running(model, seed=0), hold(model, parameter_draws(model, {}, 0, 1)[0][0]):
         cases, stepper = _cases(model, log), Stepper(model)
         paths = draw_paths(stepper, cases)
         for path in paths:

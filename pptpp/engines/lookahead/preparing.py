@@ -9,7 +9,7 @@ from torch import Tensor
 from pptpp.engines.lookahead.surrogate import MAX_GROUPS, Alphabet, Surrogate
 from pptpp.montecarlo import Streams
 from pptpp.protocol import Model, Sites
-from pptpp.protocol.draws import parameter_draw
+from pptpp.protocol.draws import parameter_draws
 from pptpp.protocol.priors import hold
 from pptpp.protocol.simulation import Stride, walk_new_cases
 
@@ -79,7 +79,7 @@ def distil(model: Model, sites: Sites, budget: int, seed: int) -> Prepared:
         rows = max(1, min((budget - spent) // _STEPS, 2048, 2**24 // len(model.marks)))
         streams = Streams.of(seed, [f"batch {batch}"], model.device)
         batch += 1
-        with hold(model, parameter_draw(model, {}, seed, batch)[0]):
+        with hold(model, parameter_draws(model, {}, streams.seed(), 1)[0][0]):
             strides = walk_new_cases(model, sites, model.blank_cases(rows), streams)
             code = None
             for stride in islice(strides, _STEPS):
