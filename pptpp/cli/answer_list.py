@@ -12,13 +12,22 @@ from pptpp.units import span_text, suited
 
 
 def answer_list(frame: pd.DataFrame, unit: str | None) -> str:
-    """A line for each row, with times in `unit` or in what suits each.
+    """A line for each row, and then what they share."""
+    cells, footer = answer_cells(frame, unit)
+    if cells is None:
+        return footer[0]
+    right = ["answer", "age", "undecided", "doubt"]
+    return "\n".join([text_table(cells.itertuples(index=False), list(cells), right), "", *footer])
+
+
+def answer_cells(frame: pd.DataFrame, unit: str | None) -> tuple[pd.DataFrame | None, list[str]]:
+    """Each row as text, with times in `unit` or in what suits each, and the lines below them.
 
     What all rows share is said once below them, and so are notes and errors that differ
     only in their figures.
     """
     if frame.empty:
-        return "No case is open."
+        return None, ["No case is open."]
     remarks = frame["error"].astype("string").fillna(frame["notes"].astype("string")).fillna("")
     kinds = remarks.str.replace(r"\d[\d.,e+-]*", "0", regex=True)
     alike = remarks[remarks != ""].groupby(kinds, sort=False).agg(["first", "nunique"])
@@ -31,13 +40,11 @@ def answer_list(frame: pd.DataFrame, unit: str | None) -> str:
             footer.append(f"{name}: {values[0]}")
             del cells[name]
     cells = cells.loc[:, (cells != "").any()]
-    right = ["answer", "age", "undecided", "doubt"]
-    table = text_table(cells.itertuples(index=False), list(cells), right)
     for kind, text, count in alike.itertuples():
         footer.append(
             f"{numbers[kind]} {text}" + " (The figures are the first row's.)" * (count > 1)
         )
-    return "\n".join([table, "", *footer])
+    return cells, footer
 
 
 def _cells(row: dict[str, Any], unit: str | None) -> dict[str, str]:

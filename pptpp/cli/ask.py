@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +43,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "-o",
         "--output",
         metavar="FILE",
-        help="write a .csv, .parquet or .json table; on Dask, a name without a suffix is a folder",
+        help="a .csv, .xlsx, .parquet or .json table, or an .html page; on Dask also a folder",
     )
     output.add_argument(
         "--sort", nargs="?", const="high", choices=["high", "low"], help="order cases by value"
@@ -61,8 +62,9 @@ def run(args: argparse.Namespace) -> None:
     from pptpp.api.ask import ask
     from pptpp.api.situations import OneCase, still_open
     from pptpp.cli.answer_list import answer_list
+    from pptpp.cli.reports import answers_report
     from pptpp.output.folders import FOLDER
-    from pptpp.output.tables import json_text, write_table
+    from pptpp.output.tables import json_text, write_report
 
     if args.case is not None and args.log is None:
         raise Error("--case picks a case from a log. Name the log with --log.")
@@ -85,7 +87,7 @@ def run(args: argparse.Namespace) -> None:
     if folder:
         check_outputs(args, output=FOLDER)
     else:
-        check_table(args, "a table of answers", holds_answers)
+        check_table(args, "a table of answers", holds_answers, page=True)
     if args.sort and any(map(_is_term, _queries(args))):
         raise Error("--sort needs one number a case. Put a bare term in median(…) or E[…].")
     drawn = _query_to_draw(args) if args.plot else None
@@ -114,7 +116,8 @@ def run(args: argparse.Namespace) -> None:
     if is_table and args.sort:
         result = ranked(result, ascending=args.sort == "low")
     if args.output:
-        write_table(result if is_table else as_frame(result), args.output)
+        report = partial(answers_report, args, model, history, result, unit)
+        write_report(result if is_table else as_frame(result), report, args.output)
         if is_table and "case" in result:
             cases = result["case"].nunique()
             print(f"Wrote {cases:,} case{'s' * (cases != 1)} to {args.output}.")

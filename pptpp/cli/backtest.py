@@ -36,16 +36,24 @@ def configure(parser: argparse.ArgumentParser) -> None:
     output = parser.add_argument_group("output")
     output.add_argument("--json", action="store_true", help="print JSON")
     add_plot_option(output, "forecasts against outcomes")
-    output.add_argument("-o", "--output", metavar="FILE", help="write the table of cuts here")
+    output.add_argument(
+        "-o", "--output", metavar="FILE", help="the table of cuts, or an .html page"
+    )
     add_cluster_options(parser)
     add_log_options(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     from pptpp.api.backtest import backtest
-    from pptpp.output.tables import json_text, write_table
+    from pptpp.cli.reports import backtest_report
+    from pptpp.output.tables import json_text, write_report
 
-    check_table(args, "a table of cuts", {"case", "now", "status", "outcome", "forecast"}.issubset)
+    check_table(
+        args,
+        "a table of cuts",
+        {"case", "now", "status", "outcome", "forecast"}.issubset,
+        page=True,
+    )
     options = query_options(args) | {"now": args.now, "age": args.age, "top": args.top}
     if args.baseline is not None:
         options["baseline"] = _scores(args.baseline)
@@ -66,7 +74,7 @@ def run(args: argparse.Namespace) -> None:
         result = backtest(model, log, args.query, train=train, **options)
     print(json_text(result.to_dict()) if args.json else result)
     if args.output:
-        write_table(result.cuts, args.output)
+        write_report(result.cuts, lambda: backtest_report(args, model, log, result), args.output)
     save_plot(args.plot, result.plot)
 
 

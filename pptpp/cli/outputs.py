@@ -17,15 +17,15 @@ def add_force_option(parser: argparse._ActionsContainer) -> None:
 
 
 def check_table(
-    args: argparse.Namespace, name: str, recognises: Callable[[set[str]], bool]
+    args: argparse.Namespace, name: str, recognises: Callable[[set[str]], bool], page: bool = False
 ) -> None:
-    """`check_outputs` where -o is a table; `recognises` knows an earlier one by its columns."""
+    """`check_outputs` where -o is a table, or a `page`; `recognises` knows one by its columns."""
     from pptpp.output.tables import table_output
 
     if args.output is None:
         check_outputs(args)
     else:
-        check_outputs(args, output=table_output(args.output, name, recognises))
+        check_outputs(args, output=table_output(args.output, name, recognises, page))
 
 
 def check_outputs(args: argparse.Namespace, **kinds: Output) -> None:

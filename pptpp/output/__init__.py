@@ -1,1 +1,1 @@
-"""Results as files."""
+"""Results as files: `tables` and `folders` of data, and a `report` as a `page` or a `workbook`."""

@@ -1,4 +1,4 @@
-"""Writing a table of results or events as CSV, Parquet or JSON."""
+"""Writing a table of results or events as CSV, Parquet, JSON or a workbook, or as a report."""
 
 import csv
 import gzip
@@ -15,11 +15,15 @@ import pandas as pd
 import pyarrow.parquet
 
 from pptpp.errors import Error
+from pptpp.output.page import page_columns, page_of
+from pptpp.output.report import Report
+from pptpp.output.workbook import workbook_columns, workbook_of
 from pptpp.writing import FilePath, Output, replacing
 
 _FORMULA = re.compile(r"'*([\t\r\n]|\s*[-=+@－＝＋＠])")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _LONGEST_LINE = 1_000_000
+_PAGE, _SHEET = ".html", "Data"
 
 
 def write_table(frame: pd.DataFrame, path: FilePath) -> None:
@@ -32,9 +36,27 @@ def write_table(frame: pd.DataFrame, path: FilePath) -> None:
         file.write(content)
 
 
-def table_output(path: FilePath, name: str, recognises: Callable[[set[str]], bool]) -> Output:
-    """Tables in the format of `path`. An earlier one is known by the names of its columns."""
-    suffix = _suffix(path)
+def write_report(data: pd.DataFrame, report: Callable[[], Report], path: FilePath) -> None:
+    """Write `data` with the words of its `report` as .xlsx, that alone as .html, or else `data`."""
+    suffix = _suffix(path, page=True)
+    if suffix not in (_PAGE, ".xlsx"):
+        write_table(data, path)
+        return
+    told = report()
+    if suffix == _PAGE:
+        content = page_of(told, list(data.columns))
+    else:
+        sheets = {_SHEET: data, **told.sheets, "About": told.about()}
+        content = workbook_of({name: _flat(table) for name, table in sheets.items()})
+    with replacing(path) as file:
+        file.write(content)
+
+
+def table_output(
+    path: FilePath, name: str, recognises: Callable[[set[str]], bool], page: bool = False
+) -> Output:
+    """Tables in the format of `path`, perhaps a `page`. An earlier one is known by its columns."""
+    suffix = _suffix(path, page)
 
     def replaces(target: Path) -> bool:
         try:
@@ -126,18 +148,22 @@ _ENCODERS: dict[str, Callable[[pd.DataFrame], bytes]] = {
     ".parquet": _parquet,
     ".json": lambda frame: f"{json_text(frame)}\n".encode(),
     ".jsonl": lambda frame: "".join(f"{row}\n" for row in _json_rows(frame)).encode(),
+    ".xlsx": lambda frame: workbook_of({_SHEET: _flat(frame)}),
 }
 
 
-def _suffix(path: FilePath) -> str:
-    for suffix in _ENCODERS:
+def _suffix(path: FilePath, page: bool = False) -> str:
+    suffixes = [*_ENCODERS, *[_PAGE] * page]
+    for suffix in suffixes:
         if os.fspath(path).lower().endswith(suffix):
             return suffix
-    raise Error(f"Cannot tell the format of {os.fspath(path)}. End it in {', '.join(_ENCODERS)}.")
+    raise Error(f"Cannot tell the format of {os.fspath(path)}. End it in {', '.join(suffixes)}.")
 
 
 def _columns(path: Path, suffix: str) -> set[str] | None:
     """The columns of a table as `write_table` lays it out; None for JSON without a row."""
+    if suffix in (_PAGE, ".xlsx"):
+        return page_columns(path) if suffix == _PAGE else workbook_columns(path)
     if suffix == ".parquet":
         return set(pyarrow.parquet.read_schema(path).names)
     with (gzip.open if suffix == ".csv.gz" else open)(path, "rt", encoding="utf-8") as file:

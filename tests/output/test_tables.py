@@ -12,7 +12,7 @@ from pptpp.writing import check_output
 from tests.events.sample import ROWS, frame, rows
 
 
-@pytest.mark.parametrize("suffix", ["csv", "csv.gz", "tsv", "parquet", "json", "jsonl"])
+@pytest.mark.parametrize("suffix", ["csv", "csv.gz", "tsv", "parquet", "json", "jsonl", "xlsx"])
 def test_a_written_log_reads_back(tmp_path, suffix):
     write_table(frame(), tmp_path / f"log.{suffix}")
     assert rows(read_log(tmp_path / f"log.{suffix}")) == ROWS

@@ -65,13 +65,13 @@ class Backtest:
         return {name: getattr(self, name) for name in names} | {"scores": scores}
 
     def __repr__(self) -> str:
-        table = self._table().to_string(col_space=18)
-        return "\n".join([self.query, self._tally(), "", table, "", *self.notes]).rstrip()
+        table = self.shown_scores().to_string(col_space=18)
+        return "\n".join([self.query, self.tally(), "", table, "", *self.notes]).rstrip()
 
     def _repr_html_(self) -> str:
-        head = f"<pre>{html.escape(self.query)}</pre><p>{html.escape(self._tally())}</p>"
+        head = f"<pre>{html.escape(self.query)}</pre><p>{html.escape(self.tally())}</p>"
         notes = "".join(f"<p>{html.escape(note)}</p>" for note in self.notes)
-        table = self._table().to_html(border=0)
+        table = self.shown_scores().to_html(border=0)
         return untypeset(f"{head}{table}{notes}")
 
     def plot(self, ax: Axes | None = None) -> Axes:
@@ -107,7 +107,8 @@ class Backtest:
     def _scored(self) -> pd.DataFrame:
         return self.cuts[self.cuts["status"] == "scored"]
 
-    def _tally(self) -> str:
+    def tally(self) -> str:
+        """How many cuts were scored, and why others were not."""
         counts = self.counts
         cases = self._scored["case"].nunique()
         scored = f"{counts.pop('scored'):,} cuts of {cases:,} case{'s' * (cases != 1)} scored"
@@ -115,7 +116,8 @@ class Backtest:
         unit = f" Times are in {self.unit}." if self.unit else ""
         return f"{scored}.{f' Not scored: {others}.' if others else ''}{unit}"
 
-    def _table(self) -> pd.DataFrame:
+    def shown_scores(self) -> pd.DataFrame:
+        """The scores as text, each with its standard error."""
         shown = {
             who: list(map(_with_error, self.scores[who], self.scores[f"{who}_stderr"]))
             for who in ("model", "baseline", "difference")

@@ -33,7 +33,7 @@ def test_fields_follow_their_events_through_sorting_and_cutting():
     assert log.windows(2).fields["team"].tolist() == [1, 0, 0, -1, 2, 2]
 
 
-@pytest.mark.parametrize("suffix", ["csv", "tsv", "parquet", "json", "jsonl"])
+@pytest.mark.parametrize("suffix", ["csv", "tsv", "parquet", "json", "jsonl", "xlsx"])
 def test_a_written_log_reads_back_with_its_fields(tmp_path, suffix):
     rows = ORDERS.assign(
         amount=[0.1 + 0.2, 1.125, -3e20, 2, None], shop=["07", "7", None, "7", "8"]

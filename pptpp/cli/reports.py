@@ -1,0 +1,112 @@
+"""What the page or the workbook of each command says."""
+
+import argparse
+import os
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import pandas as pd
+
+from pptpp import plots
+from pptpp.api.answer_table import as_frame, ranked
+from pptpp.api.situations import OneCase
+from pptpp.cli.answer_list import answer_cells
+from pptpp.estimates import Distribution
+from pptpp.events import Log, clock
+from pptpp.events.watching.report import described
+from pptpp.output.report import Report, Section
+from pptpp.protocol import Model
+from pptpp.protocol.description import OUTCOMES
+from pptpp.query import named_queries
+from pptpp.query.compiling import as_query
+from pptpp.query.explanation.english import in_english
+from pptpp.query.setting import settle_scope
+
+
+def answers_report(
+    args: argparse.Namespace, model: Model, history: Any, result: Any, unit: str | None
+) -> Report:
+    """Of what `ask` gave for `history`: a section for each query, with its cases ranked."""
+    data = result if isinstance(result, pd.DataFrame) else as_frame(result)
+    sections = []
+    for name, query in (named_queries(args.query) or {"": args.query}).items():
+        rows = data[data["name"] == name].drop(columns="name") if "name" in data else data
+        if rows.get("statistic", pd.Series()).isna().all():
+            rows = rows.drop(columns=["statistic", "at"], errors="ignore")
+            rows = ranked(rows, ascending=args.sort == "low") if "case" in rows else rows
+        draw = _picture(rows if result is data else result, args.sort == "low", unit)
+        cells, notes = answer_cells(rows.drop(columns=["query", "scope"]), unit)
+        sections.append(Section(name, *_question(query, args), draw, cells, notes))
+    assumed = assumptions(args, model, history)
+    if args.set:
+        assumed["Attributes"] = f"Every case was given {', '.join(args.set)}."
+    assumed["Intervals"] = (
+        "A 95% interval is the error of the simulation, which more computing would shrink. It does "
+        "not say how right the model is: a backtest shows that."
+    )
+    of = f" for case {args.case}" if args.case else f" for {_name(args.log)}" if args.log else ""
+    return Report(f"Forecast{of}", sections, assumed)
+
+
+def backtest_report(args: argparse.Namespace, model: Model, log: Any, result: Any) -> Report:
+    """Of what `backtest` gave for `log`."""
+    scores = result.shown_scores().rename_axis("score").reset_index()
+    sections = [
+        Section("", *_question(args.query, args)),
+        Section("Scores", text=[result.tally()], table=scores, notes=result.notes),
+        Section("Forecasts against what happened", pictures=[result.plot]),
+    ]
+    assumed = assumptions(args, model, log) | {
+        "Cuts": "Each case was cut at past moments, and the model was asked from what was known "
+        "then. Its forecasts are compared with what happened next, and with a baseline's.",
+        "Errors": "The figure after ± is a standard error. A difference of under twice that may "
+        "be chance.",
+    }
+    numbers = {"Scores": result.scores.rename_axis("score")}
+    return Report(f"Backtest on {_name(args.log)}", sections, assumed, numbers)
+
+
+def assumptions(args: argparse.Namespace, model: Model, log: Any) -> dict[str, str]:
+    """What any result of `model` rests on, and how `log` was read if it is one."""
+    cases, learnt = model.conventions.cases, "It was not fitted to a log."
+    if cases:
+        learnt = f"It was fitted on {cases:,} case{'s' * (cases != 1)}"
+        learnt += f"; {OUTCOMES[model.stopped]}." if model.stopped else "."
+        learnt += " The future is taken to be like their past."
+    known = [*model.fields, *(each.name for each in model.conventions.attributes)]
+    learnt += f" Besides events, it sees {', '.join(known)}." * bool(known)
+    found = {"Model": f"{type(model).__name__}, from {_name(args.model)}. {learnt}"}
+    log = log.log if isinstance(log, OneCase) else log
+    if isinstance(log, Log) and len(log):
+        found |= {heading.capitalize(): f"{text}." for heading, text in _watched(args, log)}
+    return found
+
+
+def _watched(args: argparse.Namespace, log: Log) -> Iterator[tuple[str, str]]:
+    sizes = f"{len(log):,} case{'s' * (len(log) != 1)} with {len(log.mark):,} events"
+    latest = f", the latest at {clock.written(log, log.latest)}" if log.time is not None else ""
+    yield "log", f"{_name(args.log)}: {sizes}{latest}"
+    for heading, text in described(log).items():
+        yield heading, text[0].upper() + text[1:]
+    if log.dropped:
+        yield "bad rows", f"{log.dropped:,} were left out"
+
+
+def _question(query: Any, args: argparse.Namespace) -> tuple[str, list[str]]:
+    parsed = as_query(query)
+    return str(parsed), [in_english(parsed, settle_scope(parsed, args.scope))]
+
+
+def _picture(result: Any, lowest: bool, unit: str | None) -> Sequence[Callable[[], Any]]:
+    if isinstance(result, Distribution):
+        return [partial(plots.distribution, result, unit=unit)]
+    if isinstance(result, pd.DataFrame) and "statistic" in result:
+        medians = result[(result["statistic"] == "quantile") & (result["at"] == 0.5)]
+        result = medians.drop(columns="statistic").assign(query="median of " + medians["query"])
+    return [partial(plots.answers, result, lowest=lowest, unit=unit)]
+
+
+def _name(path: str) -> str:
+    """Without its folder, which means nothing to those who are handed the report."""
+    return os.path.basename(os.path.normpath(path))
