@@ -10,6 +10,7 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "Answer": "pptpp.estimates",
+    "Calendar": "pptpp.query",
     "Cluster": "pptpp.cluster",
     "Engine": "pptpp.engines",
     "Error": "pptpp.errors",

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pptpp.api.observe import Record
+from pptpp.api.compile import record_for
 from pptpp.api.situations import Situation, looks_over
 from pptpp.errors import Error
 from pptpp.estimates import Answer, Distribution
@@ -141,7 +141,7 @@ def _decided(situation: Situation, query: Compiled) -> np.ndarray:
     if query.scope != "case":
         return np.zeros(len(log), dtype=bool)
     log = replace(log, unit=log.unit or model.unit)
-    return Record.of(log, query.query, scope="case", other_marks=model.marks).observed().decided
+    return record_for(model, log, query.query, scope="case").observed().decided
 
 
 def _in_words(unit: str | None, row: Any, chance: bool, decided: bool) -> str | None:

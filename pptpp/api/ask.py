@@ -8,6 +8,7 @@ import numpy as np
 
 from pptpp.api.answer_table import rows_of, table
 from pptpp.api.arguments import check_budget, check_seed, check_tolerance, sites_of
+from pptpp.api.compile import compile_for
 from pptpp.api.present import present_of
 from pptpp.api.situations import Situation, situate
 from pptpp.display.progress import share_bar
@@ -16,7 +17,7 @@ from pptpp.engines.answering import Answerer, Reply, sharing
 from pptpp.engines.rounds import Effort
 from pptpp.errors import Error
 from pptpp.protocol import Model
-from pptpp.query import Compiled, compile_query, named_queries
+from pptpp.query import Compiled, named_queries, single
 from pptpp.units import check_unit
 
 BUDGET_FOR_ONE = 100_000
@@ -68,11 +69,11 @@ def ask(
     sites = sites_of(model, may_fix=True)
     named = named_queries(query)
     queries = [
-        compile_query(
-            each, model.marks, unit=model.unit, timed=sites.timed, ends=sites.ends, scope=scope
-        )
+        single(compile_for(model, sites, each, scope), "ask")
         for each in ([query] if named is None else named.values())
     ]
+    if any(each.graph.splits or each.graph.by_case for each in queries):
+        raise Error("The engines cannot answer about fields or calendar deadlines yet.")
     situation = situate(model, sites, history, now, attributes)
     if budget is None:
         # With latent sites, each particle pays for the whole history before its first step.

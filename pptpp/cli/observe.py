@@ -30,7 +30,7 @@ def run(args: argparse.Namespace) -> None:
     from pptpp.output.tables import json_text, write_table
     from pptpp.query import named_queries
     from pptpp.query.compiling import as_query
-    from pptpp.query.syntax.rules import is_time
+    from pptpp.query.syntax.terms import is_time
 
     check_table(args, "a table of observations", lambda found: {"observed"} < found <= {*_COLUMNS})
     named = named_queries(args.query)

@@ -43,21 +43,8 @@ class Task:
     @cached_property
     def cursors(self) -> tuple[Cursor, ...]:
         """Where each query stands now, for each case."""
-        present, cursors = self.present, []
-        for query, tracker in zip(self.queries, self.trackers, strict=True):
-            whole = query.scope == "case"
-            cursor = tracker.follow(present.histories) if whole else tracker.start(len(present))
-            ended, over = Cursor(tracker.ending[cursor.node], cursor.registers), present.finished
-            if whole and tracker.timers:
-                # The silence up to now may have passed a deadline. That settles the query if an
-                # ending after the last event, which the silence leaves possible, would agree.
-                late = tracker.wait(cursor, present.now.nextafter(present.now + 1))
-                agree = tracker.given[late.node] == tracker.given[ended.node]
-                agree &= tracker.outcome(late) == tracker.outcome(ended)
-                over = over | (tracker.decided[late.node] & agree)
-            node = torch.where(over, ended.node, cursor.node)
-            cursors.append(Cursor(tracker.reach(node), cursor.registers))
-        return tuple(cursors)
+        pairs = zip(self.trackers, self.queries, strict=True)
+        return tuple(tracker.place(self.present, query.scope) for tracker, query in pairs)
 
     def deadlines(self, particles: Population) -> tuple[Tensor | None, list[Tensor]]:
         """Each particle's gap after which an event finds every query decided (None if no particle

@@ -1,12 +1,16 @@
 """A decomposition graph as tensors, and each path's place in it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from pptpp.protocol import Histories
+from pptpp.protocol.present import Present
 from pptpp.query import Graph
+from pptpp.query.deadlines import Facts
 
 _BY_NODE = (
     *("next", "ending", "timeout", "stamps", "decided", "horizon"),
@@ -39,10 +43,12 @@ class Tracker:
     plus: Tensor
     minus: Tensor
     cap: Tensor
+    reads_fields: Tensor  # bool [nodes, classes]: the edge takes a field's value into a register
 
     def __init__(self, graph: Graph, device: torch.device) -> None:
         self.graph, self.device = graph, device
         self.mark_class = torch.as_tensor(graph.mark_class, device=device)
+        self.event_class = torch.as_tensor(graph.event_class, device=device)
         self.stamp_marks = torch.as_tensor(graph.stamp_marks, device=device)
         self.timer_weights = torch.as_tensor(graph.timer_weights, device=device)
         self.timer_offset = torch.as_tensor(graph.timer_offset, device=device)
@@ -53,7 +59,11 @@ class Tracker:
 
     def _read_graph(self) -> None:
         for name in _BY_NODE:
-            setattr(self, name, torch.as_tensor(getattr(self.graph, name), device=self.device))
+            setattr(self, name, self._tensor(getattr(self.graph, name)))
+        self.reads_fields = self.stamps[:, :, self._tensor(self.graph.stamp_fields)].any(2)
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return torch.as_tensor(array, device=self.device)
 
     def reach(self, node: Tensor) -> Tensor:
         """`node`, with the edges that leave it filled in."""
@@ -64,13 +74,15 @@ class Tracker:
                 self._read_graph()
         return node
 
-    def start(self, rows: int) -> Cursor:
-        node = torch.full((rows,), self.graph.start, device=self.device)
-        registers = torch.zeros(rows, self.graph.clocks, dtype=torch.float64, device=self.device)
-        return Cursor(self.reach(node), registers)
+    def start(self, rows: int, facts: Facts | None = None) -> Cursor:
+        """Before any event. A graph that is `by_case` needs the `facts` of each row."""
+        assert facts or not self.graph.by_case
+        nodes, registers = self.graph.begin(facts or Facts(np.full(rows, np.nan)))
+        return Cursor(self.reach(self._tensor(nodes)), self._tensor(registers))
 
     def _deadlines(self, cursor: Cursor) -> Tensor:
-        return cursor.registers @ self.timer_weights.T + self.timer_offset
+        registers = cursor.registers if self.graph.plain else cursor.registers.nan_to_num(0, 0, 0)
+        return registers @ self.timer_weights.T + self.timer_offset
 
     def last_moment(self, cursor: Cursor) -> tuple[Tensor, Tensor]:
         """The time after which any event finds the query decided, and the node it is then in.
@@ -98,30 +110,72 @@ class Tracker:
                 node = self.reach(torch.where(missed[:, timer], self.timeout[node, timer], node))
         return Cursor(node, cursor.registers)
 
-    def step(self, cursor: Cursor, mark: Tensor, time: Tensor) -> Cursor:
-        """Follow the edge of `mark`; `wait` comes first."""
-        edge = (cursor.node, self.mark_class[mark])
+    def class_of(self, mark: Tensor, fields: Mapping[str, Tensor] | None = None) -> Tensor:
+        """Each event's column of `next`. A field that is not given is missing."""
+        if not self.graph.splits:
+            return self.mark_class[mark]
+        return self._tensor(self.graph.class_of(_array(mark), self._named(fields)))
+
+    def _named(self, fields: Mapping[str, Tensor] | None) -> dict[str, np.ndarray]:
+        return {k: _array(values) for k, values in (fields or {}).items() if k in self.graph.splits}
+
+    def step(
+        self, cursor: Cursor, mark: Tensor, time: Tensor, fields: Mapping[str, Tensor] | None = None
+    ) -> Cursor:
+        """Follow each event's edge; `wait` comes first."""
+        edge = (cursor.node, self.class_of(mark, fields))
         registers = cursor.registers
-        if self.graph.clocks:
+        if not self.graph.plain:
+            before, stamps = _array(registers), _array(self.stamps[edge])
+            event = _array(mark), _array(time), self._named(fields)
+            registers = self._tensor(self.graph.stamped(before, stamps, *event))
+        elif self.graph.clocks:
             stamp = torch.where(self.stamp_marks, mark[:, None], time[:, None])
             registers = torch.where(self.stamps[edge], stamp, registers)
         return Cursor(self.reach(self.next[edge]), registers)
 
-    def follow(self, histories: Histories) -> Cursor:
+    def follow(self, histories: Histories, facts: Facts | None = None) -> Cursor:
         """The cursors after whole histories, timed from the cases' starts."""
-        cursor = self.start(len(histories.length))
+        cursor = self.start(len(histories.length), facts)
         node, registers = cursor.node, cursor.registers
         for position in range(int(histories.length.max())):
             rows = ((histories.length > position) & ~self.decided[node]).nonzero()[:, 0]
             if not len(rows):
                 break
             event = histories.event(rows, position)
-            moved = self.step(self.wait(cursor.take(rows), event.time), event.mark, event.time)
+            waited = self.wait(cursor.take(rows), event.time)
+            moved = self.step(waited, event.mark, event.time, event.fields)
             node[rows], registers[rows] = moved.node, moved.registers
         return cursor
 
+    def place(self, present: Present, scope: str) -> Cursor:
+        """Where each case stands now, for a query of this `scope`. A finished one has ended."""
+        facts = None
+        if self.graph.by_case:
+            arrays = {key: _array(values) for key, values in present.facts.items()}
+            facts = Facts.unpacked(arrays, scope)
+        whole = scope == "case"
+        cursor = self.follow(present.histories, facts) if whole else self.start(len(present), facts)
+        ended, over = Cursor(self.ending[cursor.node], cursor.registers), present.finished
+        if whole and self.timers:
+            # The silence up to now may have passed a deadline. That settles the query if an
+            # ending after the last event, which the silence leaves possible, would agree.
+            late = self.wait(cursor, present.now.nextafter(present.now + 1))
+            agree = self.holds(late) == self.holds(ended)
+            agree &= self.outcome(late).isclose(self.outcome(ended), 0, 0, equal_nan=True)
+            over = over | (self.decided[late.node] & agree)
+        return Cursor(self.reach(torch.where(over, ended.node, cursor.node)), cursor.registers)
+
     def outcome(self, cursor: Cursor) -> Tensor:
-        """The query's value at decided nodes."""
+        """The query's value at decided nodes; NaN where the registers leave the path out.
+
+        They do so by a condition that fails, which `holds` tells, or by a term that is missing.
+        """
+        if self.graph.computes:
+            holds, values = self.graph.outcomes(_array(cursor.node), _array(cursor.registers))
+            return self._tensor(values).where(
+                self._tensor(holds) | ~self.given[cursor.node], torch.nan
+            )
         node = cursor.node
         value = self.value[node]
         if self.graph.clocks:
@@ -130,3 +184,13 @@ class Tracker:
             rows = torch.arange(len(node), device=self.device)
             value = value + registers[rows, self.plus[node]] - registers[rows, self.minus[node]]
         return value.minimum(self.cap[node])
+
+    def holds(self, cursor: Cursor) -> Tensor:
+        """Whether the query's condition holds at decided nodes."""
+        if not self.graph.computes:
+            return self.given[cursor.node]
+        return self._tensor(self.graph.outcomes(_array(cursor.node), _array(cursor.registers))[0])
+
+
+def _array(tensor: Tensor) -> np.ndarray:
+    return tensor.detach().cpu().numpy()

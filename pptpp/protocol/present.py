@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import torch
@@ -32,7 +32,7 @@ class Present:
 
     `now` is the time from its start, or NaN for just after its last event, when a tie may still
     follow. A case that is `finished` has no future. A single new case without a date has equally
-    likely `starts` on the calendar.
+    likely `starts` on the calendar. `facts` has the dates and attributes that queries read.
     """
 
     histories: Histories
@@ -40,13 +40,16 @@ class Present:
     finished: Tensor
     streams: Streams
     starts: Tensor | None = None
+    facts: dict[tuple[str, str], Tensor] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.now)
 
     def take(self, cases: Tensor) -> Present:
         histories, streams = self.histories.take(cases), self.streams.take(cases)
-        return Present(histories, self.now[cases], self.finished[cases], streams, self.starts)
+        facts = {key: values[cases] for key, values in self.facts.items()}
+        now, finished = self.now[cases], self.finished[cases]
+        return Present(histories, now, finished, streams, self.starts, facts)
 
     def state(self, model: Model) -> State:
         """The state of a model without latent sites: a row for each history, or for each start."""

@@ -10,13 +10,19 @@ N(a, 100) = 50
 """
 
 from pptpp.query.automaton.graph import Graph
-from pptpp.query.compiling import Compiled, QueryLike, compile_query
+from pptpp.query.calendar import Calendar
+from pptpp.query.compiled import Compiled, Contrast, Plan, PlannedEvent, Total
+from pptpp.query.compiling import QueryLike, compile_plan, compile_query, single
 from pptpp.query.syntax.building import (
     E,
     N,
     P,
     T,
     X,
+    attribute,
+    coalesce,
+    date,
+    do,
     end,
     every,
     marks,
@@ -24,19 +30,31 @@ from pptpp.query.syntax.building import (
     never,
     quantile,
     tau,
+    total,
 )
 from pptpp.query.syntax.parsing import named_queries, parse, read_queries
+from pptpp.query.windows import window_of, with_window
 
 __all__ = [
+    "Calendar",
     "Compiled",
+    "Contrast",
     "E",
     "Graph",
     "N",
     "P",
+    "Plan",
+    "PlannedEvent",
     "QueryLike",
     "T",
+    "Total",
     "X",
+    "attribute",
+    "coalesce",
+    "compile_plan",
     "compile_query",
+    "date",
+    "do",
     "end",
     "every",
     "marks",
@@ -46,5 +64,9 @@ __all__ = [
     "parse",
     "quantile",
     "read_queries",
+    "single",
     "tau",
+    "total",
+    "window_of",
+    "with_window",
 ]

@@ -7,12 +7,24 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pptpp.query import compile_query, parse
+from pptpp.query.deadlines import Facts
 from pptpp.query.recorded import observe_cases
 from pptpp.query.setting import Setting
-from tests.query.random_queries import MARKS, queries, random_cases, seeded
+from tests.query.random_queries import (
+    CALENDAR,
+    FIELDS,
+    MARKS,
+    either,
+    queries,
+    random_cases,
+    seeded,
+)
 
 CASES = random_cases(30)
-FULL = {"unit": "h", "timed": True, "ends": True}
+FULL = {"unit": "h", "timed": True, "ends": True, "fields": FIELDS, "calendar": CALENDAR}
+QUERIES = either(*(queries(fields=f, dated=d) for f in (False, True) for d in (False, True)))
+NAMES = ["a", "T", "end", "7", 'say "hi"', "a b", "日本", "हिन्दी", "\\", "#;\n", ""]
+NAMES += ["sum", "min", "do", "at", "rate", "total", "date", "case", "X"]
 
 
 def graph_of(query, lazy, **model):
@@ -22,12 +34,14 @@ def graph_of(query, lazy, **model):
 
 def follow(graph, cases, case, ended):
     events = slice(cases.begin[case], cases.stop[case])
-    node, outcome = graph.follow(cases.mark[events], cases.time[events], ended)
-    return node, outcome if graph.given[node] else np.nan
+    values = zip(*(own[events] for own in cases.fields.values()), strict=True)
+    fields = [dict(zip(cases.fields, each, strict=True)) for each in values]
+    facts = Facts(cases.facts.zero[[case]], {"sla": cases.facts.attribute("sla")[[case]]})
+    return graph.follow(cases.mark[events], cases.time[events], ended, fields, facts)
 
 
 @seeded(400)
-@given(queries(), st.booleans())
+@given(QUERIES, st.booleans())
 def test_the_graph_agrees_with_the_definitions(query, lazy):
     compiled = graph_of(query, lazy, **FULL)
     seen = observe_cases(query, Setting(query, MARKS, **FULL), CASES)
@@ -39,7 +53,7 @@ def test_the_graph_agrees_with_the_definitions(query, lazy):
 
 
 @seeded(150)
-@given(queries(), st.sampled_from([0.0, 0.1, 0.25, 0.3, 0.7]))
+@given(QUERIES, st.sampled_from([0.0, 0.1, 0.25, 0.3, 0.7]))
 def test_what_an_unfinished_case_decides_stays_true(query, moment):
     setting, cases = Setting(query, MARKS, **FULL), random_cases(300)
     final = observe_cases(query, setting, cases)
@@ -52,9 +66,11 @@ def test_what_an_unfinished_case_decides_stays_true(query, moment):
 
 
 @seeded(100)
-@given(queries(timed=False, ends=False), st.booleans())
+@given(
+    queries(timed=False, ends=False) | queries(timed=False, ends=False, fields=True), st.booleans()
+)
 def test_the_horizon_bounds_the_events_needed_where_cases_never_end(query, lazy):
-    model = {"unit": None, "timed": False, "ends": False}
+    model = {"unit": None, "timed": False, "ends": False, "fields": FIELDS}
     graph = graph_of(query, lazy, **model).graph
     cases = random_cases(20, longest=14)
     truth = observe_cases(query, Setting(query, MARKS, **model), cases).value
@@ -66,7 +82,7 @@ def test_the_horizon_bounds_the_events_needed_where_cases_never_end(query, lazy)
 
 
 @seeded(100)
-@given(queries(), st.booleans())
+@given(QUERIES, st.booleans())
 def test_timeouts_commute_and_start_no_timer(query, lazy):
     graph = graph_of(query, lazy, **FULL).graph
     for _ in range(3):
@@ -81,6 +97,6 @@ def test_timeouts_commute_and_start_no_timer(query, lazy):
 
 
 @seeded(200)
-@given(queries(names=["a", "T", "end", "7", 'say "hi"', "a b", "日本", "हिन्दी", "\\", "#;\n", ""]))
+@given(queries(names=NAMES) | queries(names=NAMES, fields=True, dated=True))
 def test_a_tree_prints_as_text_that_parses_to_it(query):
     assert parse(str(query)) == query

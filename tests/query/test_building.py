@@ -55,7 +55,7 @@ def test_any_mark_is_safe(name):
         lambda: X[1] in ["a", "b"],
         lambda: X[0],
         lambda: X[2:],
-        lambda: tau("a") - tau("b"),
+        lambda: tau("a") - "b",
         lambda: T("a") < "soon",
         lambda: T("a") < float("nan"),
         lambda: P(tau("a")),

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pptpp.api.backtest.moments import Moments, coins, copies, numbered
+from pptpp.api.compile import record_for
 from pptpp.api.observe import Record
 from pptpp.errors import Error
 from pptpp.events import Log, clock
@@ -18,7 +19,7 @@ from pptpp.learning.reading import as_seen
 from pptpp.protocol import Model
 from pptpp.query import Compiled
 from pptpp.query.syntax import tree
-from pptpp.query.syntax.rules import speaks_of_time
+from pptpp.query.syntax.terms import speaks_of_time
 
 Found = TypeVar("Found")
 # The length of the watch is learnt from about this many cases at most.
@@ -171,7 +172,7 @@ def _followed(question: Question, cuts: pd.DataFrame, cases: Log, counting: bool
 
     def record(log: Log) -> Record:
         now = pd.Series(entry, log.ids)
-        return Record.of(log, question.query, now=now, other_marks=model.marks)
+        return record_for(model, log, question.query, now=now)
 
     whole = record(plain)
     observed = whole.observed()

@@ -16,13 +16,14 @@ from pptpp.api.backtest.forecasts import forecast_all, level_of
 from pptpp.api.backtest.moments import Moments
 from pptpp.api.backtest.outcomes import Question, Shards
 from pptpp.api.backtest.report import Backtest
+from pptpp.api.compile import compile_for
 from pptpp.engines import Engine
 from pptpp.errors import Error, quoted
 from pptpp.events import Log
 from pptpp.learning.fingerprints import fingerprints, watched_until
 from pptpp.learning.reading import as_log, as_seen
 from pptpp.protocol import Model
-from pptpp.query import compile_query, named_queries
+from pptpp.query import named_queries, single
 
 CUTS = 2000
 
@@ -100,9 +101,7 @@ def backtest_shards(
     first, *others = (named_queries(query) or {"": query}).values()
     if others:
         raise Error(f"A backtest takes one query, and these are {1 + len(others)}.")
-    compiled = compile_query(
-        first, model.marks, unit=model.unit, timed=sites.timed, ends=sites.ends, scope=scope
-    )
+    compiled = single(compile_for(model, sites, first, scope), "backtest")
     question = Question.of(model, compiled, Moments.of(now, age, model.unit), check_seed(seed))
     if top is not None:
         top, most = check_count(top, "top"), None

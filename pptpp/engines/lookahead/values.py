@@ -34,11 +34,13 @@ class Lookahead:
 def predicts_value(query: Compiled) -> bool:
     """Whether the graph alone fixes the mean that the query asks for."""
     whole = query.graph.complete and query.kind in ("probability", "mean")
-    return whole and query.measure in ("truth", "number")
+    return whole and query.measure in ("truth", "number") and not query.graph.computes
 
 
 def can_look_ahead(query: Compiled) -> bool:
-    return predicts_value(query) or (query.conditional and query.graph.complete)
+    # The tables know one length for each deadline.
+    known = query.graph.complete and not query.graph.by_case
+    return known and (predicts_value(query) or query.conditional)
 
 
 def node_visits(tracker: Tracker) -> int:

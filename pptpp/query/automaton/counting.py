@@ -84,9 +84,9 @@ class _InEvents(Tally):
 class _InTime(Tally):
     """Counts until its timer fires; with none, to the end."""
 
-    def __init__(self, layout: Layout, members: np.ndarray, window: tree.Constant | None) -> None:
+    def __init__(self, layout: Layout, members: np.ndarray, window: tree.Deadline | None) -> None:
         self.members, self.over = members, layout.cell()
-        self.timer = layout.timer({}, layout.setting.deadline(window)) if window else -1
+        self.timer = layout.window(window) if window else -1
 
     def event(self, cells: np.ndarray, classes: np.ndarray) -> np.ndarray:
         return (cells[self.over] == 0) & self.members[classes]
@@ -131,14 +131,14 @@ def tally(layout: Layout, term: tree.Term) -> Tally:
     if isinstance(term, tree.Tau):
         return _EventsUntil(layout, term.occurrence)
     assert isinstance(term, tree.Count)
-    members = layout.setting.members(term.marks)
+    members = layout.classes.members(term.marks)
     if not members.any():
         return _Number(0)
     if isinstance(term.window, tree.End):
         return _BeforeEnd(layout, members)
     if isinstance(term.window, tree.Match):
         return _Before(layout, members, term.window)
-    if term.window and term.window.unit is None:
+    if isinstance(term.window, tree.Constant) and term.window.unit is None:
         return _InEvents(layout, members, int(term.window.amount))
     return _InTime(layout, members, term.window)
 

@@ -1,14 +1,51 @@
-"""A formula's automaton. Every comparison is rewritten into `<=` between terms without `min`."""
+"""The automaton of a formula, or of a computed term.
 
+A comparison of plain terms is rewritten into `<=` between terms without `min`.
+"""
+
+from typing import Any
+
+from pptpp.query.automaton import quantities
 from pptpp.query.automaton.counting import NumberAtMost
 from pptpp.query.automaton.parts import Fixed, Layout, MarksIn, Part, Product
 from pptpp.query.automaton.timing import Followed, Preceded, TimeAtMost, signed_occurrences
 from pptpp.query.syntax import tree
-from pptpp.query.syntax.rules import is_time
+from pptpp.query.syntax.terms import is_computed, is_time, varies
 
 
 def formula_part(layout: Layout, formula: tree.Formula) -> Part:
     return _build(layout, formula).close(layout)
+
+
+def quantity(layout: Layout, term: tree.Term) -> quantities.Quantity:
+    part: quantities.Quantity
+    match term:
+        case tree.Time(occurrence):
+            part = quantities.Timed(layout, occurrence)
+        case tree.Tau() | tree.Count():
+            part = quantities.Counted(layout, term)
+        case tree.Aggregate():
+            part = quantities.Aggregated(layout, term)
+        case tree.Delay(until, since):
+            return quantity(layout, tree.Arithmetic(tree.Time(until), "-", tree.Time(since)))
+        case tree.Arithmetic(left, sign, right):
+            part = _of_terms(quantities.Operation(layout, sign), layout, left, right)
+        case tree.Coalesce(inner, otherwise):
+            part = _of_terms(quantities.Coalesced(layout), layout, inner, otherwise)
+        case tree.Capped(inner, cap):
+            part = _of_terms(quantities.Cap(layout, cap), layout, inner)
+            passed = tree.Compare(inner, ">" if varies(cap) else ">=", cap)
+            sure = Fixed(layout, False) if is_computed(inner) else formula_part(layout, passed)
+            part.parts = [*part.parts, sure]
+        case _:
+            assert isinstance(term, tree.Deadline | tree.Attribute)
+            part = quantities.Known(layout, term)
+    return part.close(layout)
+
+
+def _of_terms(part: Any, layout: Layout, *terms: tree.Term) -> Any:
+    part.parts = [quantity(layout, term) for term in terms]
+    return part
 
 
 def _build(layout: Layout, formula: tree.Formula) -> Part:
@@ -24,6 +61,9 @@ def _build(layout: Layout, formula: tree.Formula) -> Part:
             return (Followed if formula.direction == "followed" else Preceded)(layout, formula)
     assert isinstance(formula, tree.Compare)
     left, right = formula.left, formula.right
+    fixed = all(isinstance(side, tree.Deadline) for side in (left, right))
+    if is_computed(left) or is_computed(right) or (fixed and (varies(left) or varies(right))):
+        return _of_terms(quantities.Comparison(layout, formula), layout, left, right)
     if simpler := _rewritten(left, formula.relation, right):
         return _build(layout, simpler)
     if isinstance(left, tree.Constant) and isinstance(right, tree.Constant):

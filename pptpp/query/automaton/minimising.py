@@ -27,7 +27,7 @@ def complete_if_small(graph: Graph) -> None:
 def _minimise(graph: Graph) -> None:
     if not graph.can_end:
         _forget_endings(graph)
-    plain = graph.decided & (graph.plus < 0)
+    plain = graph.decided & (graph.plus < 0) & ~graph.deferred
     if graph.clocks or len(graph.timer_offset):
         # Stamps must not keep apart nodes whose outcome is certain whatever the registers hold.
         same = _equivalents(graph, graph.ending[:, None])
@@ -75,7 +75,7 @@ def _equivalents(graph: Graph, labels: np.ndarray) -> np.ndarray:
 
 def _redirect(graph: Graph, target: np.ndarray) -> None:
     graph.next, graph.timeout = target[graph.next], target[graph.timeout]
-    graph.start = int(target[graph.start])
+    graph.starts = target[graph.starts]
 
 
 def _hasten_timeouts(graph: Graph, plain: np.ndarray) -> None:
@@ -89,10 +89,10 @@ def _hasten_timeouts(graph: Graph, plain: np.ndarray) -> None:
 
 
 def _reachable(graph: Graph) -> np.ndarray:
-    """The nodes that the start leads to, nearest first."""
+    """The nodes that the starts lead to, nearest first."""
     moves = np.column_stack([graph.next, graph.timeout, graph.ending])
     seen = np.zeros(graph.size, bool)
-    layers = [np.array([graph.start])]
+    layers = [np.array(list(dict.fromkeys(graph.starts.tolist())))]
     while len(layers[-1]):
         seen[layers[-1]] = True
         targets = np.unique(moves[layers[-1]])

@@ -125,7 +125,7 @@ def outcome_text(graph: Graph, node: int) -> str:
 
 
 def _register(graph: Graph, register: int) -> str:
-    match holds := graph.registers[register]:
+    match holds := graph.registers[register].holds:
         case tree.MarkAt():
             return str(holds)
         case tree.Every(trigger, "followed"):

@@ -4,15 +4,18 @@ from typing import Any, Literal
 
 import numpy as np
 
+from pptpp.query.automaton.classes import Classes
 from pptpp.query.automaton.counting import MANY, tally
-from pptpp.query.automaton.formulas import formula_part
-from pptpp.query.automaton.parts import Arrival, Fixed, Layout, Part, Tracker
+from pptpp.query.automaton.formulas import formula_part, quantity
+from pptpp.query.automaton.parts import DEFERRED, Arrival, Fixed, Layout, Part, Tracker
+from pptpp.query.automaton.registers import Register
+from pptpp.query.automaton.simplifying import simplified
 from pptpp.query.automaton.timing import signed_occurrences
 from pptpp.query.setting import Setting
 from pptpp.query.syntax import tree
-from pptpp.query.syntax.rules import is_time
+from pptpp.query.syntax.terms import is_computed, is_time, is_whole
 
-Measure = Literal["truth", "mark", "number", "time"]
+Measure = Literal["truth", "mark", "number", "time", "value"]
 
 
 class Reading:
@@ -40,12 +43,16 @@ class Reading:
     def horizon(self, cells: np.ndarray) -> Any:
         return np.inf
 
+    def defers(self, cells: np.ndarray) -> Any:
+        """Where a known value is only a stand-in for what `computed` gives."""
+        return False
 
-class _Truth(Reading):
-    measure, bounds = "truth", (0.0, 1.0)
+    def computed(self, cells: np.ndarray, registers: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
 
-    def __init__(self, layout: Layout, formula: tree.Formula) -> None:
-        self.part = formula_part(layout, formula)
+
+class _OfPart(Reading):
+    part: Any
 
     def event(self, cells: np.ndarray, arrival: Arrival, live: np.ndarray) -> None:
         self.part.advance(cells, arrival, live)
@@ -54,13 +61,37 @@ class _Truth(Reading):
         self.part.timeout(cells, fired)
 
     def value(self, cells: np.ndarray) -> np.ndarray:
-        return np.array([0.0, np.nan, 1.0])[self.part.settle(cells) + 1]
+        return np.array([0.0, np.nan, 1.0, 0.0])[self.part.settle(cells) + 1]
 
     def at_end(self, cells: np.ndarray) -> np.ndarray:
-        return self.part.ending(cells).astype(float)
+        self.part.finish(cells)
+        return self.value(cells)
 
     def horizon(self, cells: np.ndarray) -> np.ndarray:
         return self.part.horizon(cells)
+
+    def defers(self, cells: np.ndarray) -> np.ndarray:
+        return cells[self.part.verdict] == DEFERRED
+
+
+class _Truth(_OfPart):
+    measure, bounds = "truth", (0.0, 1.0)
+
+    def __init__(self, layout: Layout, formula: tree.Formula) -> None:
+        self.part = formula_part(layout, formula)
+
+    def computed(self, cells: np.ndarray, registers: np.ndarray) -> np.ndarray:
+        return self.part.truth(cells, registers)
+
+
+class _Computed(_OfPart):
+    def __init__(self, layout: Layout, term: tree.Term) -> None:
+        self.part = quantity(layout, term)
+        self.measure = "time" if is_time(term) else "number" if is_whole(term) else "value"
+        self.bounds = self.part.bounds
+
+    def computed(self, cells: np.ndarray, registers: np.ndarray) -> np.ndarray:
+        return self.part.amount(cells, registers).value
 
 
 class _Number(Reading):
@@ -94,7 +125,7 @@ class _Time(Reading):
     def __init__(self, layout: Layout, term: tree.Term) -> None:
         occurrences = [occurrence for occurrence, _ in signed_occurrences(term)]
         self.trackers = [Tracker(layout, occurrence) for occurrence in occurrences]
-        self.registers = [layout.register(occurrence) for occurrence in occurrences]
+        self.registers = [layout.register(Register(occurrence)) for occurrence in occurrences]
         self.plus, self.minus = [*self.registers, -1][:2]
         self.bounds = (-np.inf if _can_be_negative(term) else 0.0, np.inf)
 
@@ -123,9 +154,10 @@ class _MarkAt(Reading):
     measure = "mark"
 
     def __init__(self, layout: Layout, term: tree.MarkAt) -> None:
-        self.number, self.seen, self.plus = term.number, layout.cell(), layout.register(term)
+        self.number, self.seen = term.number, layout.cell()
+        self.plus = layout.register(Register(term, "mark"))
         setting = layout.setting
-        self.bounds = (0.0, np.inf if setting.can_end else len(setting.mark_class) - 1.0)
+        self.bounds = (0.0, np.inf if setting.can_end else len(setting.marks) - 1.0)
 
     def event(self, cells: np.ndarray, arrival: Arrival, live: np.ndarray) -> None:
         arrival.stamps[self.plus] |= live & (self.horizon(cells) == 1)
@@ -146,6 +178,8 @@ def _reading(layout: Layout, subject: tree.Formula | tree.Term) -> Reading:
         return _Truth(layout, subject)
     if isinstance(subject, tree.MarkAt):
         return _MarkAt(layout, subject)
+    if is_computed(subject):
+        return _Computed(layout, subject)
     return (_Time if is_time(subject) else _Number)(layout, subject)
 
 
@@ -153,13 +187,16 @@ class Machine:
     """The product of a query's parts, on batches of nodes: `cells[cell, node]`.
 
     An outcome is a pair (given, value), where given is 1 if the condition holds, -1 if it fails
-    and 0 if the node is still open. An infinite value stands for the cap, if there is one.
+    and 0 if the node is still open. An infinite value stands for the cap, if there is one. Where
+    given is `DEFERRED`, the registers have a say in the condition or in the value.
     """
 
     def __init__(self, query: tree.Query, setting: Setting) -> None:
-        self.layout = layout = Layout(setting)
-        subject, caps = query.subject, [tree.NEVER]
-        while isinstance(subject, tree.Capped):
+        query = simplified(query)
+        self.layout = layout = Layout(setting, Classes(query, setting))
+        subject = query.subject
+        caps: list[tree.Deadline] = [tree.NEVER]
+        while isinstance(subject, tree.Capped) and not is_computed(subject):
             caps.append(subject.cap)
             subject = subject.term
         cap = min(caps, key=setting.amount)
@@ -198,11 +235,33 @@ class Machine:
         value = np.where(reached, np.inf, self.reading.value(cells))
         cells[self.reading_cells] *= ~reached
         given = self.condition.settle(cells)
+        given = np.where((given > 0) & self.reading.defers(cells), DEFERRED, given)
         return np.where(np.isnan(value), np.minimum(given, 0), given), value
 
     def ending(self, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        value = np.where(self.reached.ending(cells), np.inf, self.reading.at_end(cells))
-        return np.where(self.condition.ending(cells), 1, -1), value
+        """Take the case's ending at each node, and return its outcome."""
+        self.reached.finish(cells)
+        self.condition.finish(cells)
+        value = np.where(self.reached.settle(cells) > 0, np.inf, self.reading.at_end(cells))
+        given = self.condition.settle(cells)
+        return np.where((given > 0) & self.reading.defers(cells), DEFERRED, given), value
+
+    def verdicts(self, cells: np.ndarray) -> np.ndarray:
+        """The cells of decided nodes, less all that `computed` does not read."""
+        kept = cells.copy()
+        kept[self.reading_cells] *= self.reading.defers(cells)
+        kept[self.reached.verdict : self.condition.verdict] = 0
+        return kept
+
+    def computed(
+        self, cells: np.ndarray, registers: np.ndarray, value: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """At deferred nodes of this `value`: whether the condition holds, and the outcome."""
+        defers = self.reading.defers(cells)
+        with np.errstate(invalid="ignore"):  # a missing term may meet one that is never
+            if np.any(defers):
+                value = np.where(defers, self.reading.computed(cells, registers), value)
+            return self.condition.truth(cells, registers), value
 
     def horizon(self, cells: np.ndarray) -> np.ndarray:
         own, reached = self.reading.horizon(cells), cells[self.reached.verdict]

@@ -7,12 +7,18 @@ decided its cells are wiped, so that nodes which differ only in what no longer m
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from pptpp.query.automaton.classes import Classes
+from pptpp.query.automaton.registers import Later, Preset, Register, Side
 from pptpp.query.setting import Setting
 from pptpp.query.syntax import tree
+from pptpp.query.syntax.terms import varies
+
+# The verdict of a part that no event can change any more, and whose result lies in the registers.
+DEFERRED = 2
 
 Timer = tuple[tuple[tuple[int, float], ...], float, bool]  # (register, weight)s, offset, closed
 
@@ -20,18 +26,33 @@ Timer = tuple[tuple[tuple[int, float], ...], float, bool]  # (register, weight)s
 class Layout:
     """Hands out cells, registers and timers. Equal registers and timers are shared."""
 
-    def __init__(self, setting: Setting) -> None:
-        self.setting = setting
+    def __init__(self, setting: Setting, classes: Classes) -> None:
+        self.setting, self.classes = setting, classes
         self.width = 0
-        self.registers: dict[tree.Node, int] = {}
+        self.registers: dict[Register | Preset, int] = {}
         self.timers: dict[Timer, int] = {}
+        self.computes = False  # whether any part can be deferred
+        # By (register, sign): the cells that start as 1 in a case where sign × register < 0,
+        # or with a negative sign where it is >= 0.
+        self.flips: dict[tuple[int, int], list[int]] = {}
 
     def cell(self) -> int:
         self.width += 1
         return self.width - 1
 
-    def register(self, holds: tree.Node) -> int:
-        return self.registers.setdefault(holds, len(self.registers))
+    def register(self, register: Register | Preset) -> int:
+        return self.registers.setdefault(register, len(self.registers))
+
+    def later(self, holds: tree.Node, span: tree.Deadline, side: Side) -> int:
+        """A register for the time at which `span` has passed since the event that stamps it."""
+        zero, factor = self.register(Preset(span, "zero")), self.register(Preset(span, "factor"))
+        return self.register(Register(holds, Later(span, side, zero, factor)))
+
+    def window(self, window: tree.Deadline) -> int:
+        """The timer that an event after `window` fires."""
+        if varies(window):
+            return self.timer({self.register(Preset(window, "high")): 1.0}, 0.0)
+        return self.timer({}, self.setting.deadline(window))
 
     def timer(self, weights: dict[int, float], offset: float, *, closed: bool = False) -> int:
         key = (tuple(sorted(weights.items())), offset, closed)
@@ -47,13 +68,18 @@ class Arrival:
 
 
 class Part:
-    """A formula's automaton. Its verdict is 1 for true, -1 for false and 0 while open."""
+    """A formula's automaton. Its verdict is 1 for true, -1 for false, 0 while open, or `DEFERRED`.
+
+    A deferred part keeps the verdicts of its own `parts`, which `truth` reads.
+    """
+
+    parts: Sequence["Part"] = ()
 
     def __init__(self, layout: Layout) -> None:
         self.verdict = layout.cell()
         self.stop = 0  # one past its last cell, once `close` has been called
 
-    def close(self, layout: Layout) -> "Part":
+    def close(self, layout: Layout) -> Self:
         self.stop = layout.width
         return self
 
@@ -86,13 +112,20 @@ class Part:
 
     def settle(self, cells: np.ndarray) -> np.ndarray:
         """Record and return the verdict, and wipe the cells where there is one."""
-        verdict = np.where(self.is_open(cells), self.judge(cells), cells[self.verdict])
-        cells[self.verdict] = verdict
-        cells[self.verdict + 1 : self.stop] *= verdict == 0
+        verdict, is_open = cells[self.verdict].copy(), self.is_open(cells)
+        if self.parts or is_open.any():
+            cells[self.verdict] = verdict = np.where(is_open, self.judge(cells), verdict)
+        cells[self.verdict + 1 : self.stop] *= abs(verdict) != 1 if self.parts else verdict == 0
         return verdict
 
-    def ending(self, cells: np.ndarray) -> np.ndarray:
-        return np.where(self.is_open(cells), self.holds_at_end(cells), cells[self.verdict] > 0)
+    def finish(self, cells: np.ndarray) -> None:
+        """Take the case's ending, after which `settle` finds nothing open."""
+        verdict = np.where(self.holds_at_end(cells), 1, -1)
+        cells[self.verdict] = np.where(self.is_open(cells), verdict, cells[self.verdict])
+
+    def truth(self, cells: np.ndarray, registers: np.ndarray) -> np.ndarray:
+        """Whether it holds, given settled `cells[cell, row]` and `registers[register, row]`."""
+        return cells[self.verdict] == 1
 
     def horizon(self, cells: np.ndarray) -> np.ndarray:
         return np.where(self.is_open(cells), self.needs(cells), 0.0)
@@ -103,25 +136,21 @@ def verdict_of(true: Any, false: Any) -> np.ndarray:
 
 
 class Fixed(Part):
-    def __init__(self, layout: Layout, truth: bool) -> None:
+    def __init__(self, layout: Layout, holds: bool) -> None:
         super().__init__(layout)
-        self.truth = truth
+        self.holds = holds
 
     def judge(self, cells: np.ndarray) -> int:
-        return 1 if self.truth else -1
+        return 1 if self.holds else -1
+
+    def holds_at_end(self, cells: np.ndarray) -> bool:
+        return self.holds
 
 
-class Product(Part):
-    """Parts run side by side: true if all are, with `sign` -1 the complement of that.
-
-    By De Morgan's law this is "and", "or" and "not". The parts are added after construction, so
-    that their cells follow this part's own.
+class Composite(Part):
+    """Runs its `parts` side by side. They are added after construction, so that their cells follow
+    this part's own.
     """
-
-    def __init__(self, layout: Layout, sign: int, inner_sign: int) -> None:
-        super().__init__(layout)
-        self.sign, self.inner_sign = sign, inner_sign
-        self.parts: Sequence[Part] = ()
 
     def event(self, cells: np.ndarray, arrival: Arrival, live: np.ndarray) -> None:
         for part in self.parts:
@@ -131,15 +160,36 @@ class Product(Part):
         for part in self.parts:
             part.timeout(cells, fired)
 
-    def judge(self, cells: np.ndarray) -> np.ndarray:
-        return self.sign * np.min([self.inner_sign * p.settle(cells) for p in self.parts], axis=0)
+    def finish(self, cells: np.ndarray) -> None:
+        for part in self.parts:
+            part.finish(cells)
 
-    def holds_at_end(self, cells: np.ndarray) -> np.ndarray:
-        all_hold = np.all([p.ending(cells) == (self.inner_sign > 0) for p in self.parts], axis=0)
-        return all_hold == (self.sign > 0)
-
-    def needs(self, cells: np.ndarray) -> np.ndarray:
+    def needs(self, cells: np.ndarray) -> Any:
         return np.max([part.horizon(cells) for part in self.parts], axis=0)
+
+
+class Product(Composite):
+    """True if all its parts are, with `sign` -1 the complement of that.
+
+    By De Morgan's law this is "and", "or" and "not".
+    """
+
+    def __init__(self, layout: Layout, sign: int, inner_sign: int) -> None:
+        super().__init__(layout)
+        self.sign, self.inner_sign = sign, inner_sign
+
+    def judge(self, cells: np.ndarray) -> np.ndarray:
+        verdicts = np.array([part.settle(cells) for part in self.parts])
+        deferred = verdicts == DEFERRED
+        least = np.where(deferred, 1, self.inner_sign * verdicts).min(axis=0)
+        return np.where((least == 1) & deferred.any(axis=0), DEFERRED, self.sign * least)
+
+    def truth(self, cells: np.ndarray, registers: np.ndarray) -> np.ndarray:
+        holds = np.ones(cells.shape[1], bool)
+        for part in self.parts:
+            holds &= part.truth(cells, registers) == (self.inner_sign > 0)
+        own = cells[self.verdict]
+        return np.where(own == DEFERRED, holds == (self.sign > 0), own == 1)
 
 
 class MarksIn(Part):
@@ -147,7 +197,7 @@ class MarksIn(Part):
         super().__init__(layout)
         self.seen = layout.cell()
         self.first, self.last = formula.first, formula.last
-        self.members = layout.setting.members(formula.marks)
+        self.members = layout.classes.members(formula.marks)
         self.certain = self.members.all() and not layout.setting.can_end
 
     def event(self, cells: np.ndarray, arrival: Arrival, live: np.ndarray) -> None:
@@ -172,12 +222,12 @@ class Tracker:
         stages = [] if isinstance(occurrence, tree.End) else occurrence.stages()
         self.goals = np.cumsum([stage.nth for stage in stages], dtype=np.int64)
         # The tables by stage have one more row, for when there is nothing left to find.
-        self.fits = np.zeros((len(stages) + 1, layout.setting.classes), np.int64)
+        self.fits = np.zeros((len(stages) + 1, layout.classes.count), np.int64)
         self.length = np.array([len(stage.pattern) for stage in stages] + [1])
         self.impossible = bool(stages and stages[0].after)  # nothing comes after the end
         for row, stage in zip(self.fits, stages, strict=False):
             for position, marks in enumerate(stage.pattern):
-                members = layout.setting.members(marks)
+                members = layout.classes.members(marks)
                 row |= members.astype(np.int64) << position
                 self.impossible |= not members.any()
         if self.impossible:

@@ -2,7 +2,7 @@
 
 from pptpp.errors import quoted
 from pptpp.query.syntax import tree
-from pptpp.query.syntax.rules import speaks_of_time
+from pptpp.query.syntax.terms import speaks_of_time
 
 _UNITS = {"ms": "millisecond", "s": "second", "min": "minute", "h": "hour", "d": "day"}
 _UNITS |= {"w": "week", "t": "time unit"}
@@ -110,13 +110,13 @@ def _term(term: tree.Term) -> str:
     return str(term)
 
 
-def _window(window: tree.Constant | tree.Occurrence | None) -> str:
+def _window(window: tree.Window) -> str:
     match window:
         case None:
             return "up to the end of the case"
         case tree.Constant(_, None):
             return f"among the first {window}"
-        case tree.Constant():
+        case tree.Constant() | tree.Date() | tree.CaseSpan():
             return f"within {_term(window)}"
         case tree.End():
             return "before the last event"

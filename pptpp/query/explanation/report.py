@@ -7,20 +7,19 @@ import math
 import textwrap
 from collections.abc import Sequence
 from decimal import Decimal
-from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pptpp.display.markup import untypeset
 from pptpp.query.automaton.network import OTHER, to_networkx
-from pptpp.query.compiling import QueryLike, as_query, compile_query
+from pptpp.query.compiling import QueryLike, as_query, compile_query, single
 from pptpp.query.explanation import picture
 from pptpp.query.explanation.english import in_english
 from pptpp.query.explanation.examples import examples, reach, verdict_text
 from pptpp.query.explanation.product_sets import product_sets, size
 from pptpp.query.explanation.traps import traps
 from pptpp.query.syntax import tree
-from pptpp.query.syntax.rules import speaks_of_time
+from pptpp.query.syntax.terms import speaks_of_time
 from pptpp.units import SECONDS
 
 if TYPE_CHECKING:
@@ -61,7 +60,11 @@ class Explanation:
             marks = list(dict.fromkeys([*named, OTHER]))
             units = [node.unit for node in nodes if isinstance(node, tree.Constant) and node.unit]
             unit = next((name for name in units if name in SECONDS), None if units else "h")
-        compiler = partial(compile_query, marks=marks, unit=unit, timed=timed, ends=ends)
+
+        def compiler(query: QueryLike, scope: str | None = None) -> Any:
+            found = compile_query(query, marks, unit=unit, timed=timed, ends=ends, scope=scope)
+            return single(found, "explain")
+
         self._compiled = compiled = compiler(query, scope=scope)
         self._model_timed = timed and not self._any_model
 

@@ -6,8 +6,10 @@
 
 from __future__ import annotations
 
+import datetime
 import math
 import numbers
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, NoReturn
@@ -15,9 +17,12 @@ from typing import Any, NoReturn
 from pptpp.display.markup import verbatim
 from pptpp.errors import Error
 from pptpp.query.syntax import tree
+from pptpp.query.syntax.terms import combined
 from pptpp.units import read_duration
 
 never = math.inf
+_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d)?)?")
+_CALENDAR_SPAN = re.compile(rf"\s*(\d+\.?\d*)\s*({'|'.join(tree.CALENDAR_UNITS)})\s*")
 
 
 class Expression:
@@ -51,12 +56,38 @@ class Expression:
     __and__ = __or__ = __rand__ = __ror__ = _misplaced
 
 
+def _aggregate(how: str) -> Any:
+    def aggregate(self: Occurrence, name: str, within: Any = never, *, before: Any = None) -> Term:
+        """Of the values of the field `name` on these events, in a window as for `N`."""
+        return Term(tree.Aggregate(how, self._listed(), tree.Field(name), _window(within, before)))
+
+    return aggregate
+
+
 class Occurrence(Expression):
     """A set of marks, or one event that is picked out by its marks."""
 
     def __invert__(self) -> Occurrence:
         inside = _set(self)
         return Occurrence(tree.Anything() if inside == tree.OneOf(()) else tree.AllBut(inside))
+
+    def where(self, name: str, relation: str, value: Any) -> Occurrence:
+        """The events whose field `name` compares so with `value`; "in" takes several values."""
+        if relation not in (*tree.NEGATED, "in", "not in"):
+            raise Error(f'The relation is =, !=, <, <=, >, >=, "in" or "not in", not {relation!r}.')
+        several = relation.endswith("in") and not isinstance(value, str)
+        values = tuple(tree.Value(str(each)) for each in (value if several else [value]))
+        test, inside = tree.Test(tree.Field(name), relation, values), self._listed()
+        if isinstance(inside, tree.Filtered):
+            return Occurrence(replace(inside, test=tree.join("and", [inside.test, test])))
+        return Occurrence(tree.Filtered(inside, test))
+
+    sum, max, min, first, last = map(_aggregate, ["sum", "max", "min", "first", "last"])
+
+    def _listed(self) -> tree.MarkSet:
+        """The set, in braces where a filter would otherwise bind inside it."""
+        inside = _set(self)
+        return tree.OneOf((inside,)) if isinstance(inside, tree.AllBut) else inside
 
     def then(self, following: Any) -> Occurrence:
         """The event of `following` that comes directly after this pattern."""
@@ -81,9 +112,29 @@ class Occurrence(Expression):
 
 
 class _Subject(Expression):
-    def given(self, condition: Formula) -> Expression:
-        """This, in the futures where `condition` holds."""
-        return Expression(replace(_query(self), given=_node(condition, tree.Formula)))
+    def given(self, *conditions: Expression) -> Expression:
+        """This, under the plans and in the futures where the formulas among `conditions` hold."""
+        nodes = [_node(each, tree.Formula | tree.Plan) for each in conditions]
+        formulas = [node for node in nodes if isinstance(node, tree.Formula)]
+        actions = [each for node in nodes if isinstance(node, tree.Plan) for each in node.actions]
+        given = tree.join("and", formulas) if formulas else None
+        plan = tree.Plan(tuple(actions)) if actions else None
+        return Expression(replace(_query(self), given=given, plan=plan))
+
+
+class Summary(Expression):
+    """A probability or a mean. Two of them make a difference or a ratio."""
+
+    def __sub__(self, other: Summary) -> Expression:
+        return self._contrast("-", other)
+
+    def __truediv__(self, other: Summary) -> Expression:
+        return self._contrast("/", other)
+
+    def _contrast(self, sign: str, other: Summary) -> Expression:
+        if not isinstance(other, Summary):
+            raise Error(f"{self} {sign} takes another P(…) or E[…], not {other!r}.")
+        return Expression(tree.Query("contrast", tree.Contrast(self.node, sign, other.node)))
 
 
 class Formula(_Subject):
@@ -104,10 +155,16 @@ class Formula(_Subject):
 
 def _comparison(relation: str) -> Any:
     def compare(self: Term, other: Any) -> Formula:
-        right = other.node if isinstance(other, Term) else _constant(other)
-        return Formula(tree.Compare(self.node, relation, right))
+        return Formula(tree.Compare(self.node, relation, _term(other)))
 
     return compare
+
+
+def _operation(sign: str) -> tuple[Any, Any]:
+    return (
+        lambda self, other: Term(combined(self.node, sign, _term(other))),
+        lambda self, other: Term(combined(_term(other), sign, self.node)),
+    )
 
 
 class Term(_Subject):
@@ -115,12 +172,17 @@ class Term(_Subject):
         _comparison, ["=", "!=", "<", "<=", ">", ">="]
     )
 
-    def __sub__(self, other: Term) -> Term:
-        return Term(tree.Delay(*(_node(side, tree.Time).occurrence for side in (self, other))))
+    __add__, __radd__ = _operation("+")
+    __sub__, __rsub__ = _operation("-")
+    __mul__, __rmul__ = _operation("*")
+    __truediv__, __rtruediv__ = _operation("/")
+
+    def __neg__(self) -> Term:
+        return -1 * self
 
     def cap(self, most: Any) -> Term:
         """The lesser of this term and the constant `most`: `min(term, most)` in text."""
-        return Term(tree.Capped(self.node, _constant(most)))
+        return Term(tree.Capped(self.node, as_deadline(most)))
 
 
 class _Events(_Subject):
@@ -156,8 +218,8 @@ class _Marks:
 class _Mean:
     """`E[term]` is the term's mean."""
 
-    def __getitem__(self, term: Expression) -> Expression:
-        return Expression(replace(_query(term), kind="mean", level=None))
+    def __getitem__(self, term: Expression) -> Summary:
+        return Summary(replace(_query(term), kind="mean", level=None))
 
 
 X, E, end = _Marks(), _Mean(), Occurrence(tree.End())
@@ -178,14 +240,39 @@ def T(occurrence: Any) -> Term:
     return Term(tree.Time(_occurrence(occurrence)))
 
 
+def date(occurrence: Any) -> Term:
+    """The time of the event, told as a date."""
+    return Term(tree.Time(_occurrence(occurrence), dated=True))
+
+
+def attribute(name: str) -> Term:
+    """The case's own number: `case.name` in text. Times a duration, it is a deadline."""
+    return Term(tree.Attribute(name))
+
+
+def coalesce(term: Term, otherwise: Any) -> Term:
+    """`term`, or `otherwise` where that is missing."""
+    return Term(tree.Coalesce(_term(term), _term(otherwise)))
+
+
+def total(each: Term | Formula) -> Term:
+    """The sum of a term over a log's cases, or the number of them in which a formula holds."""
+    return Term(tree.Total(_node(each, tree.Term | tree.Formula)))
+
+
+def do(events: Any, *, at: Any = None, when: Any = None, rate: Any = None) -> Expression:
+    """A plan: an event `at` a time, if the formula `when` holds by then; or a `rate`'s factor."""
+    if (at is None) == (rate is None) or (when is not None and at is None):
+        raise Error("do takes at=, with or without when=, or else rate=.")
+    if at is None:
+        return Expression(tree.Plan((tree.Rate(_set(events), _term(rate)),)))
+    condition = None if when is None else _node(when, tree.Formula)
+    return Expression(tree.Plan((tree.Planned(_set(events), _term(at), condition),)))
+
+
 def N(counted: Any, within: Any = never, *, before: Any = None) -> Term:
     """How many events have these marks, `within` a number of events or a time, or `before` one."""
-    window = _constant(within)
-    if before is None:
-        return Term(tree.Count(_set(counted), None if window == tree.NEVER else window))
-    if window != tree.NEVER:
-        raise Error("N takes a window or before=, not both.")
-    return Term(tree.Count(_set(counted), _occurrence(before)))
+    return Term(tree.Count(_set(counted), _window(within, before)))
 
 
 def every(
@@ -201,16 +288,16 @@ def every(
         raise Error("every takes one of followed_by= and preceded_by=.")
     side, partner = ("followed", followed_by) if preceded_by is None else ("preceded", preceded_by)
     barrier = None if between_none_of is None else _set(between_none_of)
-    window = None if within is None else _constant(within)
+    window = None if within is None else as_deadline(within)
     return Formula(tree.Every(_set(trigger), side, _set(partner), barrier, window))
 
 
-def P(formula: Expression) -> Expression:
+def P(formula: Expression) -> Summary:
     """The probability of a formula, which is also what the formula alone asks for."""
     query = _query(formula)
     if query.kind != "probability":
         raise Error(f"P takes something that is true or false, which {formula} is not.")
-    return Expression(query)
+    return Summary(query)
 
 
 def quantile(term: Expression, level: float) -> Expression:
@@ -224,8 +311,10 @@ def median(term: Expression) -> Expression:
 def _node(expression: Any, kind: Any) -> Any:
     if isinstance(expression, Expression) and isinstance(expression.node, kind):
         return expression.node
-    wanted = {tree.Time: 'a time such as T("a")', tree.Formula: 'a formula such as tau("a") <= 3'}
-    raise Error(f"{expression!r} is not {wanted.get(kind, 'a term or a formula')}.")
+    wanted = (
+        "a term or a formula" if issubclass(tree.Term, kind) else 'a formula such as tau("a") <= 3'
+    )
+    raise Error(f"{expression!r} is not {wanted}.")
 
 
 def _query(expression: Expression) -> tree.Query:
@@ -258,9 +347,38 @@ def _from_one(number: Any) -> int:
     return int(number)
 
 
+def _window(within: Any, before: Any) -> tree.Window:
+    window = as_deadline(within)
+    if before is None:
+        return None if window == tree.NEVER else window
+    if window != tree.NEVER:
+        raise Error("Give a window or before=, not both.")
+    return _occurrence(before)
+
+
+def _term(given: Any) -> tree.Term:
+    return given.node if isinstance(given, Term) else as_deadline(given)
+
+
+def as_deadline(given: Any) -> tree.Deadline:
+    """A number, a duration, a date, or an attribute times a duration."""
+    node = given.node if isinstance(given, Expression) else given
+    if isinstance(node, tree.Deadline):
+        return node
+    if isinstance(given, datetime.datetime) and given.tzinfo:
+        raise Error(f"A query's dates are on the model's own clock: give {given} without its zone.")
+    if isinstance(given, datetime.date):
+        return tree.Date(given.isoformat()[:19])
+    if isinstance(given, str) and _DATE.fullmatch(given):
+        return tree.Date(given.replace(" ", "T"))
+    if isinstance(given, str) and (found := _CALENDAR_SPAN.fullmatch(given)):
+        return tree.Constant(float(found[1]), found[2])
+    return _constant(given)
+
+
 def _constant(given: Any) -> tree.Constant:
     if isinstance(given, numbers.Real) and float(given) > -math.inf:
         return tree.Constant(float(given))
     if (found := read_duration(given)) and found[1] and math.isfinite(found[0]):
         return tree.Constant(*found)
-    raise Error(f'{given!r} is not a number, a timedelta or a duration such as "2h".')
+    raise Error(f'{given!r} is not a number, a date, a timedelta or a duration such as "2h".')

@@ -15,36 +15,47 @@ _TERM = "a term such as τ(a), T(a) or N(a, 10)"
 _BIN = re.compile(r"\s*((?:<|>=|[\d.]+-)[\d.]+)")
 _SHOWN = {
     "NAME": "a mark",
+    "WORD": "a field or a value",
     "_TAU": _TERM,
     "NUMBER": "a number",
-    "UNIT": "a unit (ms, s, min, h, d, w or t)",
+    "UNIT": "a unit (ms, s, min, h, d, w, mo, y, bd, bh or t)",
     "RELATION": "a comparison such as <=",
     "DIRECTION": '"followed" or "preceded"',
     "$END": "the end of the query",
     **{name: quoted(sign) for name, sign in [("LPAR", "("), ("LSQB", "["), ("EQUAL", "=")]},
     **{name: quoted(sign) for name, sign in [("COMMA", ","), ("RPAR", ")"), ("RSQB", "]")]},
     "RBRACE": '"}"',
+    "DOT": '"." and a field',
+    "_AT": '"at" and a time',
     **{
         f"_{word.upper()}": quoted(word)
         for word in ("and", "or", "in", "then", "after", "before", "by", "no", "between", "within")
     },
 }
 _FORMS = ["tau", "T", "N", "X", "P", "E", "min", "median", "quantile", "every", "never", "not"]
+_FORMS += ["sum", "max", "first", "last", "coalesce", "total", "date"]
 _FOREIGN = {"&": "and", "&&": "and", "∧": "and", "||": "or", "∨": "or", "!": "not", "¬": "not"}
 _FOREIGN |= {"~": "not", "inf": "never", "=<": "<=", "=>": ">=", "<>": "!="}
 _FOREIGN |= {"mean": "E", "count": "N", "time": "T", "prob": "P"}
 _UNITS = {"mil": "ms", "ms": "ms", "s": "s", "mi": "min", "h": "h", "d": "d", "w": "w"}
+_UNITS |= {"mo": "mo", "y": "y"}
 
 
 @functools.cache
 def _grammar() -> lark.Lark:
     text = resources.files(__package__).joinpath("grammar.lark").read_text(encoding="utf-8")
-    return lark.Lark(text, parser="lalr", propagate_positions=True, maybe_placeholders=True)
+    return lark.Lark(
+        text,
+        parser="lalr",
+        start=["start", "plan"],
+        propagate_positions=True,
+        maybe_placeholders=True,
+    )
 
 
-def parse_statement(place: Span, text: str) -> lark.Tree:
+def parse_statement(place: Span, text: str, start: str = "start") -> lark.Tree:
     """Lark's tree for `text`, which stands at `place`."""
-    parser = _grammar().parse_interactive(text)
+    parser = _grammar().parse_interactive(text, start)
     done = 0
     try:
         for token in parser.iter_parse():
@@ -59,12 +70,12 @@ def parse_statement(place: Span, text: str) -> lark.Tree:
     assert found
     if good.rstrip().endswith(("(", "{", ",")):
         found = _BIN.match(text, len(good)) or found
-    raise place.within(*found.span(1)).error(_complaint(good, found[1]))
+    raise place.within(*found.span(1)).error(_complaint(good, found[1], start))
 
 
-def _complaint(good: str, found: str) -> str:
+def _complaint(good: str, found: str, start: str) -> str:
     """What is wrong with `found`, given the `good` text before it."""
-    parser = _grammar().parse_interactive(good)
+    parser = _grammar().parse_interactive(good, start)
     parser.exhaust_lexer()
     expected = parser.accepts()
     wanted = [words for name, words in _SHOWN.items() if name in expected]
@@ -81,6 +92,12 @@ def _advice(good: str, found: str, expected: set[str]) -> str:
         if found in ("[", "("):
             return " A set of marks takes braces, as in {a, b}."
         return ' Marks take plain double quotes, as in "ER Triage".' * (found in "'‘’“”„`")
+    if "DOT" in expected and found in "(),":
+        return " An aggregate takes a set of marks and a field, as in sum(order.amount)."
+    if found == ":" or "WORD" in expected:
+        return ' A name with spaces or signs in it goes in quotes, as in "org:resource".'
+    if found in ("P", "E", "+", "*") and re.match(r"\s*[PE]\s*[(\[]", good):
+        return " Two summaries make a difference or a ratio, as in P(F) - P(G) or E[x] / E[y]."
     glued = good[-1:] + found
     if meant := _FOREIGN.get(glued) or _FOREIGN.get(found):
         return f" Did you mean {quoted(meant)}?"

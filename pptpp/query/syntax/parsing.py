@@ -33,9 +33,29 @@ def parse(text: str) -> tree.Query:
     return first
 
 
+def parse_plan(text: str) -> tree.Plan:
+    """The plan in `text`: actions between commas, each with or without its `do(…)`.
+
+    >>> print(parse_plan("remind at 2h, do(rate(pay) * 0)"))
+    do(remind at 2h), do(never pay)
+    """
+    plans = [
+        TreeBuilder(place, {}).build(parse_statement(place, statement, "plan"))
+        for place, statement in statements(text, None)
+    ]
+    if not plans:
+        raise Error("The plan is empty. A plan looks like: remind at 2h, rate(pay) * 2.")
+    plan = tree.Plan(tuple(action for each in plans for action in each.actions), at=plans[0].at)
+    check_rules(plan)
+    return plan
+
+
 def parse_file(text: str, file: str | None = None) -> dict[str, tree.Query]:
-    """The queries in the text of a query file, by name. One without a name goes by its text."""
-    return {name: _with_used_lets(query) for name, query in _queries(text, file).items()}
+    """The queries in the text of a query file, by name. One without a name goes by its text.
+
+    Each keeps only the lets that it uses, so that a fault in one spoils no other query.
+    """
+    return {name: query.with_used_lets() for name, query in _queries(text, file).items()}
 
 
 def read_queries(path: str | os.PathLike[str]) -> dict[str, tree.Query]:
@@ -85,16 +105,3 @@ def _queries(text: str, file: str | None) -> dict[str, tree.Query]:
     if isinstance(built, str | tree.Let):
         raise place.error("this statement applies to the queries after it. Move it up.")
     return queries
-
-
-def _with_used_lets(query: tree.Query) -> tree.Query:
-    """Drop the lets that `query` does not use, so that a fault in one spoils no other query."""
-
-    def names(node: tree.Node) -> set[str]:
-        return {part.name for part in node.walk() if isinstance(part, tree.Named | tree.Mark)}
-
-    used = names(replace(query, lets=()))
-    for let in reversed(query.lets):
-        if let.name in used:
-            used |= names(let)
-    return replace(query, lets=tuple(let for let in query.lets if let.name in used))

@@ -9,7 +9,7 @@ from pptpp.query.syntax.source import Span
 _STRING = r'"(?:[^"\\\n]|\\.)*"'
 _COMMENT = re.compile(rf"({_STRING}?)|#[^\n]*")  # an unclosed quote is passed over once
 # A line goes on when it stops at a joining word or sign, or when the next one starts with one.
-_GOES_ON = r"(?:\b(?:and|or|not)\b|[:|])\s*|\n\s*(?=(?:and|or)\b|\|)"
+_GOES_ON = r"(?:\b(?:and|or|not)\b|[-+/:|])\s*|\n\s*(?=(?:and|or)\b|\|)"
 _PIECE = re.compile(rf"{_STRING}|{_GOES_ON}|(?P<sign>[;\"()\[\]{{}}]|\n\s*)")
 _CLOSER = {"(": ")", "[": "]", "{": "}"}
 

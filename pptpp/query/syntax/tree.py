@@ -4,17 +4,23 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
-from typing import Literal
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Self
 
 from pptpp.errors import Error, quoted
 from pptpp.query.syntax.source import Span
 
 RESERVED = ("let", "scope", "not", "and", "or", "in", "after", "then", "before", "end", "never")
 
-Kind = Literal["probability", "mean", "quantile", "distribution"]
+Kind = Literal["probability", "mean", "quantile", "distribution", "contrast"]
 Scope = Literal["future", "case"]
+
+MIRRORED = {"<": ">", "<=": ">=", "=": "=", "!=": "!=", ">": "<", ">=": "<="}
+NEGATED = {"<": ">=", "<=": ">", "=": "!=", "!=": "=", ">": "<=", ">=": "<"}
+# Units whose length depends on when they begin: months, years, business days and hours.
+CALENDAR_UNITS = ("mo", "y", "bd", "bh")
+NUMERAL = re.compile(r"-?([0-9]+(\.[0-9]+)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,20 @@ class Node:
         for child in self.children():
             yield from child.walk()
 
+    def mapped(self, change: Callable[[Any], Any]) -> Self:
+        """This tree with each node replaced by `change(node)`, from the leaves up."""
+
+        def below(value: Any) -> Any:
+            if isinstance(value, tuple):
+                return tuple(map(below, value))
+            return value.mapped(change) if isinstance(value, Node) else value
+
+        return change(replace(self, **{name: below(value) for name, value in vars(self).items()}))
+
+
+def _written(name: str) -> str:
+    return name if re.fullmatch(r"[^\W\d]\w*", name) and name not in RESERVED else quoted(name)
+
 
 class MarkSet(Node):
     """A set of marks."""
@@ -46,8 +66,7 @@ class Mark(MarkSet):
     name: str
 
     def __str__(self) -> str:
-        bare = re.fullmatch(r"[^\W\d]\w*", self.name) and self.name not in RESERVED
-        return self.name if bare else quoted(self.name)
+        return _written(self.name)
 
 
 @dataclass(frozen=True)
@@ -80,6 +99,35 @@ class AllBut(MarkSet):
 class Anything(MarkSet):
     def __str__(self) -> str:
         return "*"
+
+
+@dataclass(frozen=True)
+class Filtered(MarkSet):
+    """The events of `marks` whose fields pass `test`, a formula of `Test`s."""
+
+    marks: MarkSet
+    test: Formula
+
+    def __str__(self) -> str:
+        return f"{self.marks}[{self.test}]"
+
+
+@dataclass(frozen=True)
+class Field(Node):
+    name: str
+
+    def __str__(self) -> str:
+        return _written(self.name)
+
+
+@dataclass(frozen=True)
+class Value(Node):
+    """A number or a category's level, as written: only the field's kind tells which."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return self.text if NUMERAL.fullmatch(self.text) else _written(self.text)
 
 
 @dataclass(frozen=True)
@@ -140,6 +188,39 @@ NEVER = Constant(math.inf)
 
 
 @dataclass(frozen=True)
+class Date(Term):
+    """A whole day, "2026-03-31", or a moment, "2026-03-31T12:00", on the wall clock."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True)
+class Attribute(Term):
+    name: str
+
+    def __str__(self) -> str:
+        return f"case.{_written(self.name)}"
+
+
+@dataclass(frozen=True)
+class CaseSpan(Term):
+    """A duration that each case has for itself: its `attribute` times the duration `each`."""
+
+    attribute: Attribute
+    each: Constant
+
+    def __str__(self) -> str:
+        return f"{self.attribute} * {self.each}"
+
+
+Deadline = Constant | Date | CaseSpan
+Window = Deadline | Occurrence | None
+
+
+@dataclass(frozen=True)
 class Tau(Term):
     occurrence: Occurrence
 
@@ -150,9 +231,10 @@ class Tau(Term):
 @dataclass(frozen=True)
 class Time(Term):
     occurrence: Occurrence
+    dated: bool = False  # whether an answer tells it as a date
 
     def __str__(self) -> str:
-        return f"T({self.occurrence})"
+        return f"{'date' if self.dated else 'T'}({self.occurrence})"
 
 
 @dataclass(frozen=True)
@@ -171,22 +253,103 @@ class Count(Term):
     """How many `marks` in a number of events or a duration, before an occurrence, or in all."""
 
     marks: MarkSet
-    window: Constant | Occurrence | None = None
+    window: Window = None
 
     def __str__(self) -> str:
-        if self.window is None:
-            return f"N({self.marks})"
-        before = "" if isinstance(self.window, Constant) else "before "
-        return f"N({self.marks}, {before}{self.window})"
+        return f"N({self.marks}{_window_text(self.window)})"
+
+
+@dataclass(frozen=True)
+class Aggregate(Term):
+    """Of the values of `field` that events of `marks` have in a window, as for `Count`."""
+
+    how: str  # one of sum, max, min, first, last
+    marks: MarkSet
+    field: Field
+    window: Window = None
+
+    def __str__(self) -> str:
+        return f"{self.how}({self.marks}.{self.field}{_window_text(self.window)})"
+
+    def where(self, relation: str, *values: Value) -> Count:
+        """The count of its events whose value passes this test."""
+        return Count(Filtered(self.marks, Test(self.field, relation, values)), self.window)
+
+    @property
+    def count(self) -> Count:
+        """The count of its events that have the value."""
+        return self.where("not in")
+
+
+def _window_text(window: Window) -> str:
+    return "" if window is None else f", {'before ' * isinstance(window, Occurrence)}{window}"
 
 
 @dataclass(frozen=True)
 class Capped(Term):
     term: Term
-    cap: Constant
+    cap: Deadline
 
     def __str__(self) -> str:
         return f"min({self.term}, {self.cap})"
+
+
+@dataclass(frozen=True)
+class Coalesce(Term):
+    """`term`, or `otherwise` where it is missing."""
+
+    term: Term
+    otherwise: Term
+
+    def __str__(self) -> str:
+        return f"coalesce({self.term}, {self.otherwise})"
+
+
+@dataclass(frozen=True)
+class Arithmetic(Term):
+    """Missing if either side is, and otherwise never if either side is."""
+
+    left: Term
+    operator: str  # one of + - * /
+    right: Term
+
+    def __str__(self) -> str:
+        left = f"({self.left})" if _binding(self.left) < _binding(self) else self.left
+        right = f"({self.right})" if _binding(self.right) <= _binding(self) else self.right
+        return f"{left} {self.operator} {right}"
+
+
+def _binding(term: Term) -> int:
+    match term:
+        case Delay() | Arithmetic(_, "+" | "-"):
+            return 0
+        case Arithmetic() | CaseSpan():
+            return 1
+    return 2
+
+
+@dataclass(frozen=True)
+class Total(Term):
+    """The sum of a term over the cases of a log, or the number of them in which a formula holds."""
+
+    each: Term | Formula
+
+    def __str__(self) -> str:
+        return f"total({self.each})"
+
+
+@dataclass(frozen=True)
+class Contrast(Term):
+    left: Query
+    operator: str  # - or /
+    right: Query
+
+    def __str__(self) -> str:
+        def summary(part: Query) -> str:
+            bare = part.kind == "probability" and not (part.given or part.plan)
+            return f"P({part})" if bare else str(part)
+
+        return f"{summary(self.left)} {self.operator} {summary(self.right)}"
 
 
 @dataclass(frozen=True)
@@ -209,6 +372,21 @@ class Compare(Formula):
 
     def __str__(self) -> str:
         return f"{self.left} {self.relation} {self.right}"
+
+
+@dataclass(frozen=True)
+class Test(Formula):
+    """A comparison in a filter. It is false of an event that lacks the field."""
+
+    field: Field
+    relation: str  # one of = != < <= > >= with one value; or "in", "not in"
+    values: tuple[Value, ...]
+
+    def __str__(self) -> str:
+        values = ", ".join(map(str, self.values))
+        return f"{self.field} {self.relation} " + (
+            values if self.relation in NEGATED else "{" + values + "}"
+        )
 
 
 @dataclass(frozen=True)
@@ -239,7 +417,7 @@ class Every(Formula):
     direction: str  # followed or preceded
     partner: MarkSet
     barrier: MarkSet | None = None
-    within: Constant | None = None
+    within: Deadline | None = None
 
     def __str__(self) -> str:
         directly = self.barrier == Anything()
@@ -277,6 +455,37 @@ def join(word: str, parts: Iterable[Formula], at: Span | None = None) -> Formula
 
 
 @dataclass(frozen=True)
+class Planned(Node):
+    """An `event` that is made to happen at `time`, where the `condition` holds by then."""
+
+    event: MarkSet
+    time: Term
+    condition: Formula | None = None
+
+    def __str__(self) -> str:
+        return f"do({self.event} at {self.time}{f' if {self.condition}' * bool(self.condition)})"
+
+
+@dataclass(frozen=True)
+class Rate(Node):
+    marks: MarkSet
+    factor: Term
+
+    def __str__(self) -> str:
+        if self.factor == Constant(0.0):
+            return f"do(never {self.marks})"
+        return f"do(rate({self.marks}) * {self.factor})"
+
+
+@dataclass(frozen=True)
+class Plan(Node):
+    actions: tuple[Planned | Rate, ...]
+
+    def __str__(self) -> str:
+        return ", ".join(map(str, self.actions))
+
+
+@dataclass(frozen=True)
 class Let(Node):
     name: str
     marks: MarkSet
@@ -295,9 +504,35 @@ class Query(Node):
     level: float | None = None
     scope: Scope | None = None
     lets: tuple[Let, ...] = ()
+    plan: Plan | None = None
+
+    def parts(self) -> list[Query]:
+        """The two sides of a contrast, each with the statements of the whole; or itself."""
+        if not isinstance(self.subject, Contrast):
+            return [self]
+        sides = self.subject.left, self.subject.right
+        return [replace(side, scope=self.scope, lets=self.lets) for side in sides]
+
+    def of_each(self, total: Total) -> Query:
+        """The question about one case whose answers add up to the mean of `total`."""
+        kind: Kind = "probability" if isinstance(total.each, Formula) else "mean"
+        return replace(self, kind=kind, subject=total.each, level=None)
+
+    def with_used_lets(self) -> Query:
+        """Without the lets that it does not use."""
+
+        def names(node: Node) -> set[str]:
+            return {part.name for part in node.walk() if isinstance(part, Named | Mark)}
+
+        used = names(replace(self, lets=()))
+        for let in reversed(self.lets):
+            if let.name in used:
+                used |= names(let)
+        return replace(self, lets=tuple(let for let in self.lets if let.name in used))
 
     def __str__(self) -> str:
-        given = f" | {self.given}" if self.given else ""
+        givens = ", ".join(str(part) for part in (self.plan, self.given) if part)
+        given = givens and f" | {givens}"
         question = f"{self.subject}{given}"
         if self.kind == "probability" and given:
             question = f"P({question})"

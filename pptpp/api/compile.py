@@ -1,0 +1,32 @@
+"""A query read against a model: compiled for its engines, or observed as the model sees a log."""
+
+from dataclasses import replace
+from typing import Any
+
+from pptpp.api.calendars import calendar_in
+from pptpp.api.observe import Record
+from pptpp.events import Log
+from pptpp.learning.fields.values import values_in
+from pptpp.protocol import Model, Sites
+from pptpp.query import Compiled, Contrast, QueryLike, compile_query
+
+
+def compile_for(
+    model: Model, sites: Sites, query: QueryLike, scope: str | None = None, calendar: Any = None
+) -> Compiled | Contrast:
+    return compile_query(
+        query,
+        model.marks,
+        unit=model.unit,
+        timed=sites.timed,
+        ends=sites.ends,
+        scope=scope,
+        fields=model.fields,
+        calendar=calendar_in(model.conventions.zone, calendar),
+    )
+
+
+def record_for(model: Model, log: Log, query: QueryLike, **options: Any) -> Record:
+    """`Record.of`, where the query may name any mark, field or level of the model."""
+    seen = replace(log, fields=values_in(log, model.fields), field_kinds=dict(model.fields))
+    return Record.of(seen, query, other_marks=model.marks, **options)
