@@ -1,7 +1,7 @@
 """What a release stored opens in every later one, and means the same.
 
-Each folder of released/ was written once by `python -m tests.test_released_files FOLDER`, and is
-never written again. A new format version, model or option gets a new folder.
+Each folder of released/ was written once by `python -m tests.test_released_files FOLDER [MODELS]`,
+and is never written again. A new format version, model or option gets a new folder.
 """
 
 import json
@@ -16,7 +16,7 @@ from pptpp import learning
 from pptpp.learning.tensor_files import read_tensors
 from pptpp.models import MODELS
 from pptpp.query import read_queries
-from tests.learning.samples import tickets
+from tests.learning.samples import suited, tickets
 
 RELEASED = Path(__file__).with_name("released")
 SAVED = sorted(RELEASED.glob("*/*.pptpp"))
@@ -42,7 +42,7 @@ def log_of(folder):
 
 def likelihoods(model, log):
     scores = pptpp.evaluate(model, log)
-    return [scores.nll_time, scores.nll_mark, scores.nll_end]
+    return [scores.nll_time, scores.nll_mark, scores.nll_end, *scores.nll_fields.values()]
 
 
 def observed(folder):
@@ -61,7 +61,8 @@ def expected(folder):
 @pytest.mark.parametrize("path", SAVED, ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_a_model_has_the_same_likelihoods_and_answers(path):
     model, then = pptpp.load(path), expected(path.parent)[path.name]
-    assert likelihoods(model, log_of(path.parent)) == pytest.approx(then["nll"], rel=1e-4, abs=1e-6)
+    log = suited(log_of(path.parent), path.stem)
+    assert likelihoods(model, log) == pytest.approx(then["nll"], rel=1e-4, abs=1e-6)
     answer = pptpp.ask(model, QUERY, budget=1000, seed=0)
     assert abs(answer.value - then["value"]) <= 4 * (answer.stderr + then["stderr"]) + 1e-5
 
@@ -95,20 +96,22 @@ def test_a_fit_goes_on_from_a_checkpoint_of_format_1_and_never_just_returns_it(t
     assert [epochs for epochs, _ in resume(folder, path, epochs=2).learning_curve] == [1, 2]
 
 
-def write(folder):
+def write(folder, kinds):
     folder.mkdir()
     tickets(20).to_csv(folder / "tickets.csv", index=False)
     (folder / "queries.pq").write_text(QUERIES, "utf-8")
-    log, found = log_of(folder), {"queries.pq": observed(folder)}
-    for kind in MODELS:
+    found = {"queries.pq": observed(folder)}
+    for kind in kinds or MODELS:
+        log = suited(log_of(folder), kind)
         model = learning.fit(log, kind, options=OPTIONS.get(kind), epochs=30)
         pptpp.save(pptpp.prepare(model, budget=500), folder / f"{kind}.pptpp")
         answer = pptpp.ask(model, QUERY, budget=20_000, seed=0)
         found[f"{kind}.pptpp"] = {"nll": likelihoods(model, log), "value": answer.value}
         found[f"{kind}.pptpp"]["stderr"] = answer.stderr
-    resume(folder, folder / "checkpoint", epochs=3)
+    if not kinds:
+        resume(folder, folder / "checkpoint", epochs=3)
     (folder / "expected.json").write_text(json.dumps(found, indent=1) + "\n")
 
 
 if __name__ == "__main__":
-    write(RELEASED / sys.argv[1])
+    write(RELEASED / sys.argv[1], sys.argv[2:])

@@ -8,6 +8,7 @@ LSTM(18, 8, num_layers=2, batch_first=True)
 
 from pptpp.models.attention import SelfAttentionMC
 from pptpp.models.encoders import Encoder, GRUEncoder, LSTMEncoder
+from pptpp.models.etas import Etas
 from pptpp.models.hawkes import Hawkes
 from pptpp.models.heads import TimeScale
 from pptpp.models.intensity import IntensityModel
@@ -15,6 +16,7 @@ from pptpp.models.language import LanguageModel
 from pptpp.models.lognormmix import CondLogNormMix, LogNormMix
 from pptpp.models.lstm import MarkLSTM
 from pptpp.models.markov import Poisson, SemiMarkov
+from pptpp.models.pareto_nbd import ParetoNBD
 from pptpp.models.registry import MODELS
 from pptpp.models.tallymix import TallyMix
 from pptpp.models.temperature import tempered
@@ -23,6 +25,7 @@ __all__ = [
     "MODELS",
     "CondLogNormMix",
     "Encoder",
+    "Etas",
     "GRUEncoder",
     "Hawkes",
     "IntensityModel",
@@ -30,6 +33,7 @@ __all__ = [
     "LanguageModel",
     "LogNormMix",
     "MarkLSTM",
+    "ParetoNBD",
     "Poisson",
     "SelfAttentionMC",
     "SemiMarkov",

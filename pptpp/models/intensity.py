@@ -56,10 +56,17 @@ class IntensityModel(Model):
         return None
 
     def emit(self, state: State) -> None:
+        self.sample_gap_and_mark(state)
+
+    def sample_gap_and_mark(self, state: State) -> tuple[Tensor, Tensor]:
+        """Sample the two sites, and return their values for the sites of any fields."""
         gaps = _Gaps(self, state)
-        rates = gaps.rates(pyro.sample("gap", gaps))
+        gap = pyro.sample("gap", gaps)
+        rates = gaps.rates(gap)
         # Where no mark has any intensity there is no event, so any chances will do.
-        pyro.sample("mark", dist.Categorical(rates + (rates.sum(-1, keepdim=True) == 0)))
+        return gap, pyro.sample(
+            "mark", dist.Categorical(rates + (rates.sum(-1, keepdim=True) == 0))
+        )
 
 
 class _Gaps(dist.TorchDistribution):

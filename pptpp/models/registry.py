@@ -8,10 +8,12 @@ import numpy as np
 
 from pptpp.errors import Error, quoted, suggestion
 from pptpp.models.attention import SelfAttentionMC
+from pptpp.models.etas import Etas
 from pptpp.models.hawkes import Hawkes
 from pptpp.models.lognormmix import PAPER, CondLogNormMix, LogNormMix
 from pptpp.models.lstm import MarkLSTM
 from pptpp.models.markov import Poisson, SemiMarkov
+from pptpp.models.pareto_nbd import ParetoNBD
 from pptpp.models.tallymix import TallyMix
 from pptpp.protocol import Model
 
@@ -29,6 +31,8 @@ MODELS: dict[str, tuple[type[Model], Mapping[str, Any]]] = {
     "poisson": (Poisson, {}),
     "semi-markov": (SemiMarkov, {}),
     "lstm": (MarkLSTM, {}),
+    "etas": (Etas, {}),
+    "pareto-nbd": (ParetoNBD, {}),
 }
 
 

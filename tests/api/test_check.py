@@ -16,6 +16,7 @@ from pptpp.models import MODELS, tempered
 from pptpp.models.registry import build
 from tests.bayesian import GammaPoisson, Regimes
 from tests.known import random_chain, random_desk
+from tests.learning.samples import suited
 from tests.models.test_intensity import ClosedTides, Fading, Tides, tied_cases
 
 
@@ -136,8 +137,9 @@ def test_valid_models_pass(name):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_built_in_models_pass(name):
-    assert pptpp.check(build(name, list("abc"), None, {})) is None
-    assert pptpp.check(learning.fit(tied_cases(), name, epochs=3)) is None
+    log = suited(tied_cases(), name)
+    assert pptpp.check(build(name, list("abc"), None, {}, log.field_kinds)) is None
+    assert pptpp.check(learning.fit(log, name, epochs=3)) is None
 
 
 def test_attributes_come_from_a_log():

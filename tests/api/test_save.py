@@ -8,7 +8,7 @@ import torch
 import pptpp
 from pptpp import learning
 from pptpp.models import MODELS
-from tests.learning.samples import Rates, tickets, window
+from tests.learning.samples import Rates, suited, tickets, window
 
 LOG = pptpp.read_log(tickets(12), attributes=["priority", "age"], closing="close")
 
@@ -21,7 +21,8 @@ def path(tmp_path):
 
 @pytest.mark.parametrize("kind", MODELS)
 def test_a_built_in_model_comes_back_whole(kind, tmp_path):
-    model = learning.fit(LOG, kind, epochs=1)
+    log = suited(LOG, kind)
+    model = learning.fit(log, kind, epochs=1)
     model.prepared = {"table": torch.arange(6).view(2, 3).T, "none": torch.zeros(0)}
     pptpp.save(model, tmp_path / "model")
     state = torch.get_rng_state()
@@ -30,17 +31,18 @@ def test_a_built_in_model_comes_back_whole(kind, tmp_path):
     assert (loaded.conventions, loaded.unit) == (model.conventions, model.unit)
     assert loaded.stopped == "epochs"
     torch.testing.assert_close(loaded.prepared, model.prepared)
-    assert pptpp.evaluate(loaded, LOG).nll == pptpp.evaluate(model, LOG).nll
+    assert pptpp.evaluate(loaded, log).nll == pptpp.evaluate(model, log).nll
 
 
 @pytest.mark.parametrize("kind", MODELS)
 def test_a_float64_model_comes_back_as_one(kind, tmp_path):
-    model = learning.fit(LOG, kind, epochs=1).double()
+    log = suited(LOG, kind)
+    model = learning.fit(log, kind, epochs=1).double()
     next(model.parameters()).data += 1e-12
     pptpp.save(model, tmp_path / "model")
     loaded = pptpp.load(tmp_path / "model")
     torch.testing.assert_close(loaded.state_dict(), model.state_dict(), rtol=0, atol=0)
-    assert pptpp.evaluate(loaded, LOG).nll == pptpp.evaluate(model, LOG).nll
+    assert pptpp.evaluate(loaded, log).nll == pptpp.evaluate(model, log).nll
 
 
 def test_options_may_be_numpy_numbers_and_other_things_are_refused(tmp_path):

@@ -1,5 +1,7 @@
 """Small logs and hand-written models for the tests of likelihoods, models and fitting."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pyro
@@ -60,3 +62,12 @@ def plain(frame, factor=1.0):
     """The same events, timed in minutes times `factor`."""
     minutes = (frame["time"] - frame["time"].min()) / pd.Timedelta(minutes=1)
     return pptpp.read_log(frame.assign(time=minutes * factor), time_format="number")
+
+
+def suited(log, kind):
+    """`log`, with a number as its one field if the built-in model `kind` takes just one."""
+    if kind not in ("etas", "pareto-nbd"):
+        return log
+    sizes = (np.arange(len(log.mark)) * 1.37 % 5).round(2)
+    sizes[3::7] = np.nan
+    return replace(log, fields={"size": sizes}, field_kinds={"size": float})

@@ -11,10 +11,10 @@ from pptpp import learning
 from pptpp.learning.conventions import conventions_of
 from pptpp.learning.fields.values import kinds_to_learn
 from pptpp.models import MODELS, CondLogNormMix, Encoder, TallyMix
-from pptpp.models.registry import build
+from pptpp.models.registry import build, name_of
 from pptpp.protocol import Model, emit, probe, running
 from pptpp.protocol.states import map_states
-from tests.learning.samples import plain, tickets
+from tests.learning.samples import plain, suited, tickets
 
 FRAME = tickets(24)
 FRAME["cost"] = (FRAME.index * 1.37 % 5).round(2).where(FRAME.index % 4 > 0)
@@ -69,8 +69,9 @@ KINDS = [*MODELS, SwappedPaper, SwappedDefault, WithFields]
 
 def untrained(kind, log=LOG):
     torch.manual_seed(0)
-    model = build(kind, log.marks, log.unit, {})
-    model.adapt(conventions_of(log, 1.0, model.fields))
+    own = suited(log, kind)
+    model = build(kind, log.marks, log.unit, {}, {} if own is log else own.field_kinds)
+    model.adapt(conventions_of(own, 1.0, model.fields))
     return model.eval()
 
 
@@ -81,13 +82,18 @@ def model(request):
         yield model
 
 
+@pytest.fixture
+def log(model):
+    return suited(LOG, name_of(model))
+
+
 def likelihood(model, log, **options):
     trace = poutine.trace(model).get_trace(learning.record(model, log), **options)
     return trace.log_prob_sum().item()
 
 
-def test_one_likelihood_alone_in_a_batch_and_step_by_step(model):
-    log = LOG.take(np.arange(5))
+def test_one_likelihood_alone_in_a_batch_and_step_by_step(model, log):
+    log = log.take(np.arange(5))
     together = pptpp.evaluate(model, log).per_case.sum(axis=1)
     alone = [likelihood(model, log.take([case])) for case in range(len(log))]
     assert alone == pytest.approx(-together.to_numpy(), rel=1e-4)
@@ -96,8 +102,8 @@ def test_one_likelihood_alone_in_a_batch_and_step_by_step(model):
 
 
 @pytest.mark.parametrize("moments", [[-1, 0, 2, 1e9, 5], [-1, -1], [1e9]])
-def test_absorb_equals_the_plain_loop(model, moments):
-    histories = learning.encode(model, LOG.take(np.arange(len(moments))).cut(moments))
+def test_absorb_equals_the_plain_loop(model, log, moments):
+    histories = learning.encode(model, log.take(np.arange(len(moments))).cut(moments))
 
     def same(fast, slow):
         torch.testing.assert_close(fast, slow, atol=1e-5, rtol=1e-4, equal_nan=True)
@@ -105,8 +111,8 @@ def test_absorb_equals_the_plain_loop(model, moments):
     map_states(same, model.absorb(histories), Model.absorb(model, histories))
 
 
-def test_a_later_event_changes_no_earlier_prediction(model):
-    histories = learning.encode(model, LOG.take([LOG.lengths.argmax()]))
+def test_a_later_event_changes_no_earlier_prediction(model, log):
+    histories = learning.encode(model, log.take([LOG.lengths.argmax()]))
     position = torch.arange(LOG.lengths.max() - 1)
 
     def predictions():
@@ -135,7 +141,7 @@ def test_no_end_site_for_a_log_without_endings(kind):
 @pytest.mark.parametrize("kind", MODELS)
 def test_the_unit_of_time_changes_nothing_but_the_density(kind):
     def nll(factor):
-        log = plain(FRAME, factor)
+        log = suited(plain(FRAME, factor), kind)
         model = learning.fit(log, kind, epochs=3)
         shift = (log.gaps > 0).sum() * np.log(factor) * probe(model).timed
         return pptpp.evaluate(model, log).nll * len(log) - shift

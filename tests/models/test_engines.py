@@ -8,15 +8,16 @@ import pptpp
 from pptpp import learning
 from pptpp.models import MODELS
 from tests.known import DEVICE
-from tests.learning.samples import tickets
+from tests.learning.samples import suited, tickets
 
 LOG = pptpp.read_log(tickets(12))
 CASES = 2000
 
 
-@pytest.mark.parametrize("kind", MODELS)
+# A whole life under Pareto/NBD may be of any length, so its own tests put it to the engines.
+@pytest.mark.parametrize("kind", [kind for kind in MODELS if kind != "pareto-nbd"])
 def test_every_engine_agrees_with_simulation(kind, tmp_path):
-    pptpp.save(learning.fit(LOG, kind, epochs=2, device=DEVICE), tmp_path / "model")
+    pptpp.save(learning.fit(suited(LOG, kind), kind, epochs=2, device=DEVICE), tmp_path / "model")
     model, query = pptpp.load(tmp_path / "model", device=DEVICE), "X[3] = close"
     timed = model.unit is not None
     share = pptpp.observe(pptpp.simulate(model, CASES, seed=0), query).mean()

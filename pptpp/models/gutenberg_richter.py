@@ -1,0 +1,51 @@
+"""The distribution of magnitudes, as a catalogue that rounds them records it."""
+
+import math
+from typing import Any, ClassVar
+
+import pyro.distributions as dist
+from torch import Tensor
+
+
+class GutenbergRichter(dist.TorchDistribution):
+    """P(magnitude ≥ m) = exp(-beta (m - least)) at each multiple m of `step`, from `least` on.
+
+    Taking rounded magnitudes as exact would bias `beta` by 12% at a step of 0.1. `log_prob` is of a
+    probability divided by `step`, which tends to the density.
+
+    >>> import torch
+    >>> GutenbergRichter(torch.tensor(math.log(10)), 1.0, 0.1).icdf(torch.tensor(0.991)).item()
+    3.0
+    """
+
+    arg_constraints: ClassVar[dict[str, Any]] = {}
+
+    def __init__(self, beta: Tensor, least: float, step: float) -> None:
+        self.beta, self.least, self.step = beta.double(), least, step
+        super().__init__(beta.shape, validate_args=False)
+
+    @property
+    def support(self) -> Any:
+        return dist.constraints.greater_than_eq(self.least - self.step / 2)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        first = -(-self.beta * self.step).expm1()
+        return first.log() - math.log(self.step) - self.beta * (value - self.least)
+
+    def cdf(self, value: Tensor) -> Tensor:
+        nearest = (value / self.step).round()
+        above = self._multiple(nearest + (self._multiple(nearest) <= value))
+        return -(-self.beta * (above - self.least).clamp(min=0)).expm1()
+
+    def icdf(self, value: Tensor) -> Tensor:
+        steps = (-(-value).log1p() / (self.beta * self.step)).floor()
+        return self._multiple(round(self.least / self.step) + steps)
+
+    def sample(self, sample_shape: Any = ()) -> Tensor:
+        return self.icdf(
+            self.beta.new_empty(self._extended_shape(sample_shape)).uniform_()
+        ).detach()
+
+    def _multiple(self, count: Tensor) -> Tensor:
+        # 57 / 100 is the number that 0.57 is read as, and 57 × 0.01 is not.
+        return count / round(1 / self.step) if self.step < 1 else count * self.step
