@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from pptpp.errors import Error, quoted
 from pptpp.events.fields import check_names
@@ -13,7 +14,7 @@ from pptpp.events.read.contents import holds_codes, holds_dates
 from pptpp.events.read.names import find, matching
 from pptpp.events.read.rows import Rows, located
 from pptpp.events.read.variables import Variable, Wanted, read_variable, wanted_in
-from pptpp.events.values.table import HEAD_ROWS, BadValue, Table
+from pptpp.events.values.table import HEAD_ROWS, BadValue, Table, is_text
 
 
 @dataclass(frozen=True)
@@ -61,15 +62,17 @@ class Carried:
 
     def _variable(self, name: str, written: pa.ChunkedArray, decimal: str | None) -> Variable:
         wanted, first = self.wanted[name], written[:HEAD_ROWS]
-        if self.role == "field" and not wanted.kind:
-            if holds_dates(first):
-                raise Error(
-                    f"the field {quoted(name)} holds dates, and a field is a number or a category. "
-                    "Make a number of it, such as the days that are left, or give it as a "
-                    '"category" (--fields NAME=category).'
-                )
-            if holds_codes(name, first):
-                wanted = Wanted("category")
+        if self.role == "field" and not wanted.kind and holds_dates(first):
+            raise Error(
+                f"the field {quoted(name)} holds dates, and a field is a number or a category. "
+                "Make a number of it, such as the days that are left, or give it as a "
+                '"category" (--fields NAME=category).'
+            )
+        if self.role == "field" and wanted.kind != "number" and holds_codes(name, first):
+            wanted = Wanted("category")
+            if is_text(written):
+                # pandas writes whole numbers so, if one of them is missing.
+                written = pc.replace_substring_regex(written, r"^(\d+)\.0$", r"\1")
         return read_variable(
             written, wanted, name=name, role=self.role, decimal=decimal, beside=self.table.head
         )

@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,9 @@ from pptpp.events.values.times import DURATION, read_times
 _KINDS = {"number": "number", float: "number", "category": "category", str: "category", None: None}
 # A leading zero makes a code of what looks like a number, as do more digits than a float holds.
 _CODE = r"^0\d+$|^\d{16,}$"
+
+# What programs write for no value. "NA", "none" and "unknown" may be levels.
+_NULLS = ["NULL", "null", "\\N", "nan", "NaN", "<NA>", "N/A", "n/a", *SHEET_ERRORS]
 
 
 @dataclass(frozen=True)
@@ -101,40 +104,62 @@ def read_variable(
     >>> read_variable(pa.chunked_array([["1.234,50 €", "(5)", ""]]), Wanted(), name="paid").values
     array([1234.5,   -5. ,    nan])
     """
-    kind = wanted.kind
-    if kind != "category" and (column.type == pa.float64() or pa.types.is_duration(column.type)):
-        exact = column.to_numpy() if column.type == pa.float64() else read_times(column).values
-        return Variable(np.where(np.isfinite(exact), exact, np.nan), float)
+    kind, coded = wanted.kind, pa.types.is_dictionary(column.type)
+    if kind != "category":
+        if pa.types.is_duration(column.type):
+            return Variable(read_times(column).values, float)
+        if column.type == pa.float64() and not pc.any(pc.is_inf(column)).as_py():
+            return Variable(np.array(column.to_numpy()), float)
     codes, distinct = encode(column)
     texts = pa.chunked_array([distinct])
     # Each distinct text is read once, and `counts` gives it its weight.
     counts = np.bincount(codes + 1, minlength=len(texts) + 1)[1:]
-    if kind == "category" or (kind is None and pa.types.is_dictionary(column.type)):
-        return _category(codes, texts, counts)
-    given = pc.if_else(counts > 0, present(texts), None)
-    try:
-        if is_text(column) and pc.all(pc.match_substring_regex(given, DURATION)).as_py():
-            return Variable(np.append(read_times(given).values, np.nan)[codes], float)
-        plain, signs = plain_numbers(given)
-        numbers = is_number(plain)
-        words = flags(given.is_valid()) & ~numbers
-        # An attribute is never added up, so prices in several currencies can stand as labels.
-        labels = role == "attribute" and len(pc.drop_null(signs).unique()) > 1
-        if kind is None and (labels or _is_category(given, counts, numbers, words)):
-            return _category(codes, texts, counts)
-        if words.any() and not wanted.lenient:
-            raise _stray_word(given, int(words.argmax()), role, name, wanted)
-        refuse_mixed_signs(given, signs)
-        plain, shown = pc.if_else(numbers, plain, None), None
-        if not (is_text(column) or pa.types.is_dictionary(column.type)):
-            decimal = "."
-        elif decimal is None and (shown := decimal_shown(plain)) is None:
-            _refuse_doubtful_points(plain, signs, beside)
-        values = read_numbers(plain, decimal or shown)
-    except BadValue as bad:
-        raise BadValue(int((codes == bad.row).argmax()), bad.problem) from None
-    values = np.append(np.where(np.isfinite(values), values, np.nan), np.nan)
-    return Variable(values[codes], float, int(counts[words].sum()), shown)
+    found = None
+    if kind == "number" or not (kind or coded):
+        decimal = decimal if coded or is_text(column) else "."
+        try:
+            found = _numbers(texts, counts, wanted, name, role, decimal, beside)
+        except BadValue as bad:
+            raise BadValue(int((codes == bad.row).argmax()), bad.problem) from None
+    found = found or _category(texts, counts, role)
+    return replace(
+        found, values=np.append(found.values, np.nan if found.kind is float else -1)[codes]
+    )
+
+
+def _numbers(
+    texts: pa.ChunkedArray,
+    counts: np.ndarray,
+    wanted: Wanted,
+    name: str,
+    role: str,
+    decimal: str | None,
+    beside: pa.Table | None,
+) -> Variable | None:
+    """The number that each of the distinct `texts` stands for; None if they are levels."""
+    given = present(texts)
+    if role == "field":
+        # An infinite value is a fault to report, since as a missing one it would go unseen.
+        given = pc.if_else(pc.match_substring_regex(texts, "(?i)^-?inf$"), texts, given)
+    given = pc.if_else(counts > 0, given, None)
+    if pc.all(pc.match_substring_regex(given, DURATION)).as_py():
+        return Variable(read_times(given).values, float)
+    plain, signs = plain_numbers(given)
+    numbers = is_number(plain)
+    words = flags(given.is_valid()) & ~numbers
+    # An attribute is never added up, so prices in several currencies can stand as labels.
+    labels = role == "attribute" and len(pc.drop_null(signs).unique()) > 1
+    if not wanted.kind and (labels or _is_category(given, counts, numbers, words)):
+        return None
+    all_lost = role == "field" and not (numbers.any() or wanted.remembered)
+    if words.any() and (all_lost or not wanted.lenient):
+        raise _stray_word(given, int(words.argmax()), role, name, wanted)
+    refuse_mixed_signs(given, signs)
+    plain, shown = pc.if_else(numbers, plain, None), None
+    if decimal is None and (shown := decimal_shown(plain)) is None:
+        _refuse_doubtful_points(plain, signs, beside)
+    values = read_numbers(plain, decimal or shown)
+    return Variable(values, float, int(counts[words].sum()), shown)
 
 
 def _refuse_doubtful_points(
@@ -156,12 +181,14 @@ def _is_category(
 ) -> bool:
     if flags(pc.match_substring_regex(given, _CODE)).any():
         return True
-    return bool(words.any() and counts[words].sum() >= counts[numbers].sum())
+    # One word, such as "free", may well stand in more rows than all of many prices do.
+    varied = 20 * words.sum() > numbers.sum()
+    return bool(varied and counts[words].sum() >= counts[numbers].sum())
 
 
 def _stray_word(given: pa.ChunkedArray, at: int, role: str, name: str, wanted: Wanted) -> BadValue:
-    if wanted.remembered:
-        return BadValue(at, f"{quoted(given[at].as_py())} is not a number, as the model needs.")
+    if wanted.kind:
+        return BadValue(at, f"{quoted(given[at].as_py())} is not a number.")
     return BadValue(
         at,
         f"most values of this {role} are numbers, but {quoted(given[at].as_py())} is not. "
@@ -170,19 +197,21 @@ def _stray_word(given: pa.ChunkedArray, at: int, role: str, name: str, wanted: W
     )
 
 
-def _category(codes: np.ndarray, texts: pa.ChunkedArray, counts: np.ndarray) -> Variable:
+def _category(texts: pa.ChunkedArray, counts: np.ndarray, role: str) -> Variable:
     """The levels are those that occur, sorted."""
+    if role == "field":
+        texts = pc.if_else(pc.is_in(texts, pa.array(_NULLS, texts.type)), None, texts)
     names = [
-        _level(text) if there else None
+        _level(text) if there and text else None
         for text, there in zip(texts.to_pylist(), counts, strict=True)
     ]
     levels = sorted({name for name in names if name is not None})
     index: dict[str | None, int] = {level: at for at, level in enumerate(levels)}
-    return Variable(np.array([*(index.get(name, -1) for name in names), -1])[codes], tuple(levels))
+    return Variable(np.array([index.get(name, -1) for name in names], np.int64), tuple(levels))
 
 
-def _level(text: str) -> str | None:
+def _level(text: str) -> str:
     # Spreadsheets, databases and Python each spell true and false their own way.
     if text.lower() in ("true", "false"):
         return text.lower()
-    return None if text in SHEET_ERRORS else label(text)
+    return label(text)

@@ -20,6 +20,8 @@ def plain_numbers(text: pa.ChunkedArray) -> tuple[pa.ChunkedArray, pa.ChunkedArr
     >>> plain_numbers(written)[0].to_pylist()
     ['-1,200.50', '-5', '12', '0', 'A-1']
     """
+    if is_number(text).sum() == len(text) - text.null_count:
+        return text, pa.chunked_array([pa.nulls(len(text), text.type)])
     signs = pc.struct_field(pc.extract_regex(text, f"(?P<sign>{_SIGN})"), "sign")
     plain = pc.replace_substring_regex(
         text, f"{_BLANKS}(?:{_SIGN}){_BLANKS}", "", max_replacements=1

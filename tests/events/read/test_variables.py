@@ -70,6 +70,8 @@ def test_numbers_are_read_as_people_write_them(written, meant):
         (["1.250"], {"weight": ["0,5"]}, "row 0.*point in 1.250"),
         (["1.5", "2.5", "1.5", "3,5"], None, 'row 3.*"3,5" is not a number with the decimal sign'),
         (["7", "7", "<5", "9"], None, 'row 2, column "x".*"<5" is not'),
+        (["free"] * 40 + [f"{n}.5" for n in range(30)], None, 'row 0.*"free" is not'),
+        ([1.5, 2.5, np.inf], None, 'row 2.*"inf" is not'),
         (["$5", "$5", "€5"], None, 'row 2.*"€5" is not in the unit of "\\$5"'),
         (["5%", "0.05"], None, "row 1.*not in the unit"),
         (["2025-03-01", "2025-03-02"], None, "holds dates"),
@@ -85,6 +87,8 @@ def test_a_kind_or_a_decimal_sign_settles_the_doubt():
     log = field(["7", "pending", "9"], kind="number")
     np.testing.assert_array_equal(log.fields["x"], [7, NAN, 9])
     assert "taken as missing: 1" in log.provenance.notes[0]
+    with pytest.raises(Error, match='"7 kg" is not a number'):
+        field(["7 kg", "9 kg"], kind="number")
     assert field([7, 9], kind="category").field_kinds["x"] == ("7", "9")
 
 
@@ -92,6 +96,7 @@ def test_codes_are_categories():
     assert field(["007", "12"]).field_kinds["x"] == ("007", "12")
     assert field(["4000123412341234567", "4000123412341234568"]).fields["x"].tolist() == [0, 1]
     assert field([112.0, NAN], "org:resource").field_kinds["org:resource"] == ("112",)
+    assert field(["112.0", "NULL", "NA"], "user").field_kinds["user"] == ("112", "NA")
     articles = [f"A{number % 3000}" for number in range(6000)]
     assert field(articles).to_frame()["x"].tolist() == articles
 
