@@ -21,7 +21,7 @@ _HOMES = {
     "to_arviz": "pptpp.api.to_arviz",
     "check": "pptpp.api.check",
     "explain": "pptpp.api.explain",
-    "inspect": "pptpp.events",
+    "inspect": "pptpp.api.read_log",
     "evaluate": "pptpp.learning",
     "fit": "pptpp.api.fit",
     "load": "pptpp.api.save",
@@ -29,7 +29,7 @@ _HOMES = {
     "prepare": "pptpp.api.prepare",
     "simulate": "pptpp.api.simulate",
     "Distribution": "pptpp.estimates",
-    "read_log": "pptpp.events",
+    "read_log": "pptpp.api.read_log",
     "save": "pptpp.api.save",
 }
 __all__ = sorted(_HOMES)

@@ -7,6 +7,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from pptpp.api.read_log import with_formula
 from pptpp.protocol import Attribute, Conventions, Export
 from pptpp.protocol.conventions import FieldSummary, Rule, Term
 from pptpp.protocol.fields import Kind
@@ -55,6 +56,7 @@ def restored(saved: dict[str, Any], version: int, fingerprints: bytes) -> Conven
         resolution=saved["resolution"],
         coarse=saved["coarse"],
         closing=tuple(saved["closing"]),
+        finishing=with_formula(saved["reading"]).get("finished"),
         endings=saved["endings"],
         last_marks=None if last_marks is None else tuple(last_marks),
         lapses={mark: _infinite(lapse) for mark, lapse in saved["lapses"].items()},

@@ -67,6 +67,7 @@ def simulate(
         utc_offset=None if past.utc_offset is None else past.utc_offset.repeat(n),
         opens_with_event=model.conventions.opens_with_event or not sites.timed,
         closing=past.closing,
+        finishing=past.finishing,
         can_end=sites.ends,
         attributes={name: values.repeat(n) for name, values in past.attributes.items()},
         finished=futures.ended,

@@ -115,6 +115,7 @@ def situate(
         unit=model.unit if sites.timed else model.unit or "h",
         opens_with_event=conventions.opens_with_event or not sites.timed,
         closing=conventions.closing,
+        finishing=conventions.finishing,
         fields=fields_wanted(model),
     )
     if not sites.timed and now is not None and not len(log.mark):

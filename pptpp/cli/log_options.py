@@ -44,7 +44,8 @@ def add_log_options(parser: argparse.ArgumentParser) -> None:
     add("--start", "start", "when every case starts, if not at its first event", metavar="TIME")
     add("--since", "since", "when watching began; earlier events are history", metavar="TIME")
     add("--until", "until", 'when watching stopped: a time, column, mark or "last"', metavar="TIME")
-    add("--finished", "finished", "take every case as finished", action="store_true")
+    text = "take every case as finished, or those of which this formula holds"
+    add("--finished", "finished", text, nargs="?", const=True, metavar="FORMULA")
     for flag, keyword, text, metavar in (
         ("--closing", "closing", "marks that finish a case", "MARK"),
         ("--fields", "fields", "columns of values that events carry", "NAME[=KIND]"),
@@ -91,13 +92,16 @@ def read_log_from(
     Attributes that are `known` otherwise need not be in it.
     """
     if model is None:
-        from pptpp.events import read_log
+        from pptpp.api.read_log import read_log
 
         log = read_log(path, **reading_options(args))
     else:
+        from pptpp.api.read_log import check_formula, with_formula
         from pptpp.learning.reading import as_log
 
-        log = as_log(model, path, known, **reading_options(args))
+        log = as_log(model, path, known, **with_formula(reading_options(args)))
+        if isinstance(args.log_finished, str):
+            check_formula(log)
     if log.dropped:
         print(f"{os.fspath(path)}: bad rows left out: {log.dropped:,}.", file=sys.stderr)
     return log

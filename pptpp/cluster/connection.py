@@ -17,6 +17,7 @@ from pptpp.api.arguments import check_seed, sites_of
 from pptpp.api.ask import ask
 from pptpp.api.backtest import Backtest
 from pptpp.api.backtest.running import backtest_shards
+from pptpp.api.read_log import with_formula
 from pptpp.api.situations import still_open
 from pptpp.display.progress import share_bar
 from pptpp.errors import Error, import_extra
@@ -133,7 +134,9 @@ class Cluster:
         from pptpp.cluster.sharding import shard  # needs the extra, as the imports in `_map` do
 
         least = _SHARDS_A_WORKER * max(len(self._client.nthreads()), 1)
-        return shard(self._client, self._gather, model, source, reading or {}, least)
+        return shard(
+            self._client, self._gather, model, source, with_formula(dict(reading or {})), least
+        )
 
     def _map(self, sharded: list[Any], work: Callable[[Log], Any]) -> list[Any]:
         import cloudpickle

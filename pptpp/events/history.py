@@ -8,7 +8,7 @@ import numpy as np
 
 from pptpp.errors import Error, quoted, suggestion
 from pptpp.events import clock
-from pptpp.events.log import Log
+from pptpp.events.log import Finishing, Log
 from pptpp.events.read.formats.lists import field_columns, is_pair, without_fields
 from pptpp.events.read.variables import Variable, Wanted, read_variable
 from pptpp.events.values.table import BadValue, as_text, to_arrow
@@ -23,6 +23,7 @@ def history_log(
     unit: str | None = None,
     opens_with_event: bool = True,
     closing: Iterable[str] = (),
+    finishing: Finishing | None = None,
     fields: Mapping[str, Wanted] | None = None,
 ) -> Log:
     """A one-case log whose `watched[0]` is the time from the case's start to `now`.
@@ -49,7 +50,12 @@ def history_log(
         raise Error(f"Event {texts.index(None) + 1} of the history has no mark.")
     marks, mark = np.unique(np.array(texts, dtype=object), return_inverse=True)
     log = Log.from_arrays(
-        [len(events)], mark, list(marks), opens_with_event=opens_with_event, closing=tuple(closing)
+        [len(events)],
+        mark,
+        list(marks),
+        opens_with_event=opens_with_event,
+        closing=tuple(closing),
+        finishing=finishing,
     )
     found = _fields([carried for _, carried in given], fields or {})
     values = {name: each.values for name, each in found.items()}

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -20,6 +20,17 @@ from pptpp.events.fields import Kind, as_column, checked
 from pptpp.events.provenance import Provenance, Watch
 from pptpp.events.values.bins import sort_marks
 from pptpp.events.values.table import as_text, names_in, to_arrow
+
+
+class Finishing(Protocol):
+    """A rule that says, from a case's events alone, whether it is finished."""
+
+    @property
+    def text(self) -> str:
+        """The rule as its user wrote it."""
+
+    def __call__(self, log: Log) -> np.ndarray:
+        """bool [cases]."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -44,6 +55,7 @@ class Log:
         watch: from when and until when each case was watched.
         until: the clock time at which watching was said to stop, "last", or None.
         closing: the marks that finish a case.
+        finishing: a rule by which other cases are finished.
         can_end: whether a model of this log should have endings.
         fields: per event, float64 with NaN for a number, and for a category an int64 index into
             its levels, with -1 for none.
@@ -71,6 +83,7 @@ class Log:
     opens_with_event: bool = True
     until: Any = None
     closing: tuple[str, ...] = ()
+    finishing: Finishing | None = None
     can_end: bool = True
     fields: dict[str, np.ndarray] = field(default_factory=dict)
     field_kinds: dict[str, Kind] = field(default_factory=dict)
@@ -178,9 +191,17 @@ class Log:
         return marks
 
     @property
+    def closes(self) -> bool:
+        """Whether the user has said what finishes a case: closing marks, or a rule."""
+        return bool(self.closing or self.finishing)
+
+    @property
     def closed(self) -> np.ndarray:
-        """Whether each case's last event is a closing mark."""
-        return np.array([*(name in self.closing for name in self.marks), False])[self.last_mark]
+        """Whether each case's last event is a closing mark, or the rule holds of its events."""
+        closed = np.array([*(name in self.closing for name in self.marks), False])[self.last_mark]
+        if self.finishing and len(self.mark):
+            closed |= self.finishing(self) & (self.lengths > 0)
+        return closed
 
     @property
     def unwatched(self) -> np.ndarray:
@@ -276,7 +297,7 @@ class Log:
     def cut(self, elapsed: ArrayLike) -> Log:
         """What was known of each case `elapsed` after its start, an event at that moment included.
 
-        A case is finished only if its last event by then is a closing mark. One whose `elapsed` is
+        A case is finished only if it is `closed` by its events up to then. One whose `elapsed` is
         negative or NaN stays in the log, with no events.
         """
         moment = np.broadcast_to(np.asarray(elapsed, dtype=np.float64), len(self))
@@ -311,7 +332,7 @@ class Log:
         """The log as an export at `moment` would have shown it, and the cases that start later.
 
         That a case had no later event is itself knowledge of the future, so an earlier case is
-        finished only by a closing mark. A model learns other endings from silence.
+        finished only if it was `closed`. A model learns other endings from silence.
 
         Where the log is one long sequence, or a few, the second part also has those that go on:
         whole, with their events up to `moment` as history, which is read and not scored.
@@ -349,6 +370,8 @@ class Log:
         """
         overlap = int(self.opens_with_event and self.time is not None)
         case, number, first, lengths = splits.windows(self.offsets, events, overlap)
+        if self.finishing and number.any():
+            raise Error("finished= judges whole cases, so this log cannot be cut into windows.")
         cut, shift = self._runs(case, first, lengths), np.zeros(len(case))
         if self.time is not None:
             shift[number > 0] = self.time[first[number > 0] - 1 + overlap]

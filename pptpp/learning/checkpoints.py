@@ -37,7 +37,7 @@ Tensors = dict[str, Tensor]
 _SETTINGS = ("learning_rate", "batch_events", "validation", "weight_decay", "window")
 _PROGRESS = ("window", "steps", "stale", "halvings", "best", "curve")
 # Training sees neither the names of cases nor how their file was read.
-_UNSEEN = ("ids", "fingerprints", "reading", "export")
+_UNSEEN = ("ids", "fingerprints", "reading", "export", "finishing")
 
 
 @dataclass

@@ -31,6 +31,7 @@ def conventions_of(log: Log, factor: float | None, fields: Kinds | None = None) 
     return Conventions(
         opens_with_event=log.opens_with_event,
         closing=log.closing,
+        finishing=log.finishing,
         endings=log.can_end,
         last_marks=_last_marks(log, lapses),
         lapses={mark: lapse * factor for mark, lapse in lapses.items()} if factor else {},
@@ -58,7 +59,7 @@ def _last_marks(log: Log, lapses: dict[str, float]) -> tuple[str, ...] | None:
         return tuple(mark for mark in log.marks if lapse_of(lapses, mark) < np.inf)
     if (log.finished & (log.lengths == 0)).any() or not (counts.any() and log.can_end):
         return None
-    if log.closing:
+    if log.closes:
         shown = [lapse_of(lapses, mark) < np.inf or mark in log.closing for mark in log.marks]
     else:
         # By Good and Turing, the share of last marks seen once is the chance of a new one.

@@ -24,7 +24,7 @@ def fingerprints(log: Log) -> np.ndarray:
     learnt.
     """
     events, filled, ids = _events(log), log.lengths > 0, _mix(log.ids.astype(object))
-    whole = log.finished & (log.watch.lapses is None and not log.closing)
+    whole = log.finished & (log.watch.lapses is None and not log.closes)
     last = log.offsets[1:][filled] - 1
     prints = [_named(_prefixes(log, events)[last], ids[filled], log.lengths[filled] > 1)]
     prints[0] += whole[filled]

@@ -47,6 +47,11 @@ def fit(
             f"No case has a closing mark ({', '.join(map(quoted, log.closing))}), so a model would "
             "learn that none ever closes. Check the names, or leave out closing= (--closing)."
         )
+    if log.finishing and not log.finished.any():
+        raise Error(
+            f"{log.finishing.text} holds of no case, so a model would learn that none ever "
+            "finishes. Check the formula, or leave out finished= (--finished)."
+        )
     if checkpoint is not None:
         check_output(checkpoint, CHECKPOINT, inputs=[log.provenance and log.provenance.source])
     outer_handlers()

@@ -17,7 +17,7 @@ from pptpp.protocol import Export, Model
 from pptpp.units import convert
 
 # Options that say what events mean, and so hold for a table that pptpp itself wrote.
-_MEANING = ("closing", "fields", "attributes", "unit", "start", "until", "timezone")
+_MEANING = ("closing", "finished", "fields", "attributes", "unit", "start", "until", "timezone")
 
 
 def reading_of(log: Log) -> tuple[dict[str, Any], Export]:
@@ -30,6 +30,8 @@ def reading_of(log: Log) -> tuple[dict[str, Any], Export]:
     if log.until is not None and not isinstance(log.until, str) and given.pop("until", None):
         export["until"] = _written(log, log.until)
     found = {"closing": log.closing, "attributes": list(log.attributes), "unit": log.unit}
+    if log.finishing:
+        given["finished"] = log.finishing.text
     if log.fields:
         # A smaller file may not show that a field is a category.
         kinds = given.get("fields", {})
@@ -73,7 +75,7 @@ def fields_wanted(model: Model) -> dict[str, Wanted]:
             kind or "number",
             lenient=remembered.get(name) == "number",
             remembered=True,
-            optional=name not in model.fields,
+            optional=name not in model.fields and not model.conventions.finishing,
         )
         for name, kind in kinds.items()
     }
@@ -100,6 +102,7 @@ def _read(model: Model, source: Any, wanted: list[str], given: dict[str, Any]) -
     the columns of `Log.to_frame`. If none will do, the first fault is the one to mend.
     """
     named, export = dict(model.conventions.reading), model.conventions.export
+    named["finished"] = model.conventions.finishing or False
     if fields := fields_wanted(model):
         named["fields"] = fields
     if isinstance(kinds := named.get("attributes"), dict):
@@ -169,11 +172,14 @@ def pooled_by(model: Model, marks: Iterable[str]) -> list[str]:
 
 
 def as_seen(model: Model, log: Log) -> Log:
-    """`log` with the model's closing and pooled marks."""
+    """`log` with the model's ways of closing, and its pooled marks."""
     closing = tuple(dict.fromkeys(log.closing + model.conventions.closing))
-    if closing != log.closing:
+    finishing = log.finishing or model.conventions.finishing
+    if (closing, finishing) != (log.closing, log.finishing):
         stated = log.provenance is None or "finished" in log.provenance.options
-        log = replace(log, closing=closing, watch=replace(log.watch, lapses=None))
+        log = replace(
+            log, closing=closing, finishing=finishing, watch=replace(log.watch, lapses=None)
+        )
         log = log.with_finished(log.closed | (log.finished & stated))
     return pool_marks(log, pooled_by(model, log.marks))
 
@@ -183,7 +189,7 @@ def with_lapses(log: Log, lapses: Mapping[str, float], unit: str | None) -> Log:
 
     A log of a few live cases cannot show by itself which marks are last.
     """
-    if not lapses or log.closing or log.time is None:
+    if not lapses or log.closes or log.time is None:
         return log
     factor = convert(1.0, unit, log.unit) if unit and log.unit else 1.0
     return lapsed(log, {mark: lapse * factor for mark, lapse in lapses.items()})

@@ -108,6 +108,8 @@ class Conventions:
     coarse: bool = False
     # The marks that finish a case.
     closing: tuple[str, ...] = ()
+    # The rule that finishes other cases (see `events.log.Finishing`); `reading` has its text.
+    finishing: Any = field(default=None, repr=False)
     # Whether the training log could have endings.
     endings: bool = False
     # The marks after which the log shows that a case can end; None for any.

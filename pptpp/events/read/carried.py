@@ -78,10 +78,10 @@ class Carried:
         )
 
 
-def missing_words(fields: Mapping[str, Variable]) -> list[str]:
-    """A note for each field in which words were taken as missing values."""
+def missing_words(variables: Mapping[str, Variable]) -> list[str]:
+    """A note for each column in which words were taken as missing values."""
     return [
         f"Words among the numbers of {quoted(name)} were taken as missing: {each.words:,}."
-        for name, each in fields.items()
+        for name, each in variables.items()
         if each.words
     ]

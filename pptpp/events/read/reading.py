@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from pptpp.errors import Error, quoted
-from pptpp.events.log import Log
+from pptpp.events.log import Finishing, Log
 from pptpp.events.marks import pool_marks
 from pptpp.events.provenance import Provenance, Sample
 from pptpp.events.read import formats
@@ -41,7 +41,7 @@ def read_log(
     since: Any = None,
     until: Any = None,
     closing: str | Iterable[str] | None = None,
-    finished: bool = False,
+    finished: bool | str | Finishing = False,
     fields: str | Iterable[str] | Mapping[str, Any] | None = None,
     attributes: str | Iterable[str] | Mapping[str, Any] = (),
     bins: Sequence[float] | None = None,
@@ -72,7 +72,8 @@ def read_log(
             with one for each case; marks whose rows say so; or "last" for each last event.
         closing: marks that finish a case. By default the log's own silences show which cases may
             still be open.
-        finished: take every case as finished.
+        finished: True takes every case as finished. A formula, such as "sum(pay.amount) >=
+            first(*.amount)", finishes a case while it holds of the case's events so far.
         fields: columns to keep for each event. A dict gives each its kind: "number", "category",
             or None to tell.
         attributes: columns to keep for each case, as of its first event; named as `fields` are.
@@ -93,6 +94,10 @@ def read_log(
     """
     options = {key: value for key, value in locals().items() if key != "source"}
     check_unit(unit)
+    if isinstance(finished, str):
+        raise Error("A formula for finished needs pptpp.read_log, which knows the query language.")
+    finishing = finished if callable(finished) else None
+    options["finished"] = finished = bool(finished) and not finishing
     if decimal not in (None, ".", ","):
         raise Error(f'decimal must be "." or ",", and not {quoted(str(decimal))}.')
     timezone, lifecycle, encoding = (
@@ -140,7 +145,7 @@ def read_log(
     if values:
         # A smaller file may not show that an attribute is a category.
         options["attributes"] = {given: each.kind_name for given, each in values.items()}
-    provenance = _provenance(name, table, columns, others, grouped, found)
+    provenance = _provenance(name, table, columns, others, grouped, found | values)
     log = replace(
         grouped.log,
         fields={given: each[grouped.order] for given, each in rows.fields.items()},
@@ -150,13 +155,16 @@ def read_log(
         provenance=provenance,
     )
     with located(name):
-        log = replace(log, closing=closing_marks(log, closing))
+        log = replace(log, closing=closing_marks(log, closing), finishing=finishing)
         if stops:
             until = latest_by_case(log, rows, stops[0])
         elif leaving := leaving_marks(log, until):
             (log, until), options["until"] = without_marks(log, leaving), leaving
     log = log if pool is None else pool_marks(log, pool)
     log = replace(log, provenance=replace(provenance, options=_given(options)))
+    if finishing:
+        # A formula's fault points into its text, and must not be shifted by the source's name.
+        finishing(log.take([0]))
     try:
         return settle(log, stream=not columns.case, until=until, since=since, finished=finished)
     except StrayEvent as stray:
@@ -180,7 +188,7 @@ def _provenance(
     columns: Columns,
     others: list[str],
     grouped: Grouped,
-    fields: dict[str, Variable],
+    variables: dict[str, Variable],
 ) -> Provenance:
     rows, names = grouped.rows, table.head.column_names
     chosen = {role: " + ".join(each) or None for role, each in columns.roles.items()}
@@ -189,11 +197,11 @@ def _provenance(
     # Which of day and month comes first is all that a smaller file may fail to show of its dates.
     day_first = spelling if spelling and spelling.startswith(("%d", "%m")) else None
     settled |= {"time_format": day_first, "lifecycle": rows.lifecycle}
-    if len(signs := {each.decimal for each in fields.values()} - {None}) == 1:
+    if len(signs := {each.decimal for each in variables.values()} - {None}) == 1:
         settled["decimal"] = signs.pop()
     used = (*columns.names, *others, rows.stage)
     unused = [name for name in names if name not in used]
-    notes = [*rows.notes, *missing_words(fields)]
+    notes = [*rows.notes, *missing_words(variables)]
     return Provenance(
         source,
         chosen,

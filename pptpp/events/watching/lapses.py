@@ -63,7 +63,7 @@ def lapsed(log: Log, lapses: Mapping[str, float]) -> Log:
 
 def with_own_lapses(log: Log) -> Log:
     """A log that knows of no ending, as the past of `split_at`, with those that it shows."""
-    unknown = log.can_end and log.time is not None and not (log.closing or log.finished.any())
+    unknown = log.can_end and log.time is not None and not (log.closes or log.finished.any())
     return lapsed(log, find_lapses(log)) if unknown and len(log.mark) else log
 
 
@@ -88,7 +88,7 @@ def _lapse(wait: np.ndarray, resumed: np.ndarray, every_gap: np.ndarray, log: Lo
     if not gaps.any():
         # How many of these cases would have gone on by now, were this a mark like the others.
         due = every_gap.searchsorted(silences).sum() / max(len(every_gap), 1)
-        ends = len(silences) and (due >= 5 or not (log.closing or log.watch.grace == 0))
+        ends = len(silences) and (due >= 5 or not (log.closes or log.watch.grace == 0))
     else:
         ends = _never_resume(wait, gaps[gaps > 0], log)
     if not ends:
@@ -120,4 +120,4 @@ def _never_resume(wait: np.ndarray, gaps: np.ndarray, log: Log) -> bool:
     hazard = _hazard(wait, gaps)
     early = hazard[gaps <= wait.max() / 4].sum() > _EARLY * hazard.sum()
     faded = count < tail / 2 and (early or (count < _TAIL and len(wait) < len(log) / 10))
-    return bool((stopped or faded) and (wait.max() > 2 * longest or not log.closing))
+    return bool((stopped or faded) and (wait.max() > 2 * longest or not log.closes))

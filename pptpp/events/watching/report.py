@@ -32,14 +32,15 @@ def described(log: Log) -> dict[str, str]:
 def _endings(log: Log) -> str:
     if not log.can_end:
         return "none: cases are watched for a while, and do not end"
-    if log.finished.all() and not log.closing:
+    if log.finished.all() and not log.closes:
         return "all cases are finished"
     done, when = int(log.finished.sum()), ""
     if log.time is not None and done < len(log):
         still = np.flatnonzero(~log.finished)
         stops = {clock.written_at(log, case, log.watched[case]) for case in still[[0, -1]]}
         when = f" at {stops.pop()}" if len(stops) == 1 else ", each at its own time"
-    how = "a closing mark" if log.closing else "their last mark and silence"
+    rules = ["a closing mark"] * bool(log.closing) + ([log.finishing.text] if log.finishing else [])
+    how = " or ".join(rules) or "their last mark and silence"
     return f"{done:,} finished by {how}, {len(log) - done:,} open{when}"
 
 

@@ -35,17 +35,17 @@ def settle(
     if log.time is None and ((until is not None and not to_last) or since is not None):
         raise Error('this log has no times, so it has no since, and until can only be "last".')
     shared = not to_last and timeline.shares_clock(log)
-    if to_last or (until is None and not log.closing and stream):
+    if to_last or (until is None and not log.closes and stream):
         log = replace(log, until="last", watch=Watch.until(log.last, 0 if to_last else math.inf))
     elif log.time is None:
-        log = replace(log, until="last" if log.closing else None)
+        log = replace(log, until="last" if log.closes else None)
     elif until is not None:
         log = _until(log, until)
     if until is None and log.time is not None and (shared or stream):
         events, ago = timeline.pace(log)
         if not finished and len(log) > 1:
             timeline.refuse_strays(log, events, ago)
-        if len(log) >= _BUSY or (stream and not log.closing):
+        if len(log) >= _BUSY or (stream and not log.closes):
             log = replace(log, watch=replace(log.watch, grace=timeline.longest_pause(log, ago)))
     log = _with_endings(log, stream, until is not None, finished, shared)
     began = None if since is None else _since(log, since)
@@ -63,14 +63,12 @@ def is_last(until: Any) -> bool:
 
 def _with_endings(log: Log, stream: bool, stopped: bool, finished: bool, shared: bool) -> Log:
     """`stopped` is whether `until` was given."""
-    if finished or not (log.closing or stream or stopped or shared):
+    if finished or not (log.closes or stream or stopped or shared):
         return log
     by_events = isinstance(log.until, str)
-    can_end = bool(log.closing) or not (
-        stream or by_events or (stopped and not log.opens_with_event)
-    )
+    can_end = log.closes or not (stream or by_events or (stopped and not log.opens_with_event))
     log = replace(log, can_end=can_end).with_finished(log.closed)
-    return lapsed(log, find_lapses(log)) if can_end and not log.closing else log
+    return lapsed(log, find_lapses(log)) if can_end and not log.closes else log
 
 
 def _until(log: Log, until: Any) -> Log:
@@ -101,7 +99,7 @@ def _refuse_rows_of_leaving(log: Log, end: np.ndarray) -> None:
     size, at_end = len(log.marks), (end == log.last) & ~log.closed & (log.lengths > 0)
     leaving = np.bincount(log.last_mark[at_end], minlength=size)
     always = (leaving >= 5) & (leaving == np.bincount(log.mark, minlength=size))
-    if log.closing and always.any():
+    if log.closes and always.any():
         mark = quoted(log.marks[always.argmax()])
         raise Error(
             f"every {mark} falls just when its case's watch ends. If it only says that watching "
