@@ -2,23 +2,34 @@
 
 from typing import Any
 
+from pptpp.api.calendars import calendar_in
 from pptpp.query import QueryLike
 from pptpp.query.explanation import Explanation
 
 
-def explain(query: QueryLike, model: Any = None, *, scope: str | None = None) -> Explanation:
+def explain(
+    query: QueryLike, model: Any = None, *, scope: str | None = None, calendar: Any = None
+) -> Explanation:
     """The query in English, example futures, its product sets and graph, and warnings of traps.
 
     With a `model`, marks and units are checked and the cost of enumeration is the model's own.
+    `calendar` is as for `ask`.
 
     >>> explain("T(b) - T(a) <= 3h").warnings
     ['T(b) - T(a) <= 3h also holds when b came first, ... T(b after a) - T(a) <= 3h, ...']
     """
     if model is None:
-        return Explanation(query, scope=scope)
+        return Explanation(query, scope=scope, calendar=calendar_in(None, calendar))
     from pptpp.api.arguments import sites_of  # which imports torch
 
     sites = sites_of(model)
     return Explanation(
-        query, model.marks, unit=model.unit, timed=sites.timed, ends=sites.ends, scope=scope
+        query,
+        model.marks,
+        unit=model.unit,
+        timed=sites.timed,
+        ends=sites.ends,
+        scope=scope,
+        fields=model.fields,
+        calendar=calendar_in(model.conventions.zone, calendar),
     )

@@ -52,7 +52,7 @@ class Graph:
 
     def __init__(self, machine: Machine) -> None:
         layout = machine.layout
-        self._machine, self.setting = machine, layout.setting
+        self.machine, self.setting = machine, layout.setting
         self.marks, self.unit = layout.setting.marks, layout.setting.unit
         self.measure, self.can_end = machine.reading.measure, layout.setting.can_end
         self.mark_class, self.event_class = layout.classes.of_mark, layout.classes.of_event
@@ -105,7 +105,7 @@ class Graph:
         """Each case's node and registers before any event."""
         registers = loaded(self.setting, self.registers, facts)
         choice = np.zeros(len(registers), np.int64)
-        for bit, (register, sign) in enumerate(self._machine.layout.flips):
+        for bit, (register, sign) in enumerate(self.machine.layout.flips):
             choice |= ((sign * registers[:, register] >= 0) != (sign > 0)) << bit
         return self.starts[choice], registers
 
@@ -151,7 +151,7 @@ class Graph:
         given, value = self.given[nodes], np.minimum(value, self.cap[nodes])
         if len(rows := np.flatnonzero(self.deferred[nodes])):
             known = self.verdicts[nodes[rows]].T, registers[rows].T, value[rows]
-            given[rows], value[rows] = self._machine.computed(*known)
+            given[rows], value[rows] = self.machine.computed(*known)
         return given, value
 
     def outcome(self, node: int, registers: np.ndarray) -> float:
@@ -175,7 +175,7 @@ class Graph:
     def work(self, nodes: int) -> int:
         """What one call of `expand` on so many nodes costs, counted in cells."""
         moves = nodes * (self.classes + len(self.timer_offset))
-        return self._machine.layout.width * (moves + _OVERHEAD)
+        return self.machine.layout.width * (moves + _OVERHEAD)
 
     def follow(
         self,
@@ -233,17 +233,17 @@ class Graph:
 
         # Finding nodes may replace the arrays, so each result is computed before it is stored.
         after = cells.repeat(self.classes, axis=1)
-        stamps = self._machine.event(after, np.tile(np.arange(self.classes), count))
+        stamps = self.machine.event(after, np.tile(np.arange(self.classes), count))
         targets = self._nodes(after)
         self.next[nodes] = targets.reshape(count, self.classes)
         self.stamps[nodes] = stamps.T.reshape(count, self.classes, self.clocks)
         if timers:
             after = cells.repeat(timers, axis=1)
-            self._machine.timeout(after, np.tile(self._implied_timers(), count))
+            self.machine.timeout(after, np.tile(self._implied_timers(), count))
             targets = self._nodes(after)
             self.timeout[nodes] = targets.reshape(count, timers)
         after = cells.copy()
-        targets = self._decided_nodes(*self._machine.ending(after), after)
+        targets = self._decided_nodes(*self.machine.ending(after), after)
         self.ending[nodes] = targets
 
     def _implied_timers(self) -> np.ndarray:
@@ -255,7 +255,7 @@ class Graph:
 
     def _nodes(self, cells: np.ndarray) -> np.ndarray:
         """The node for each column of `cells`, added if it is new."""
-        given, value = self._machine.settle(cells)
+        given, value = self.machine.settle(cells)
         nodes = np.empty(len(given), np.int64)
         is_open = given == 0
         nodes[~is_open] = self._decided_nodes(given[~is_open], value[~is_open], cells[:, ~is_open])
@@ -265,21 +265,21 @@ class Graph:
         if self.size > known:
             one_each = np.empty(self.size - known, np.int64)
             one_each[found[found >= known] - known] = np.flatnonzero(found >= known)
-            self.horizon[known:] = self._machine.horizon(rows[one_each].T)
+            self.horizon[known:] = self.machine.horizon(rows[one_each].T)
         return nodes
 
     def _decided_nodes(self, given: np.ndarray, value: np.ndarray, cells: np.ndarray) -> np.ndarray:
         outcomes, inverse = np.unique(np.where(given == 1, value, np.nan), return_inverse=True)
         keys: list[Any] = [None if math.isnan(each) else each for each in outcomes.tolist()]
         if len(rows := np.flatnonzero(given == DEFERRED)):
-            verdicts = self._machine.verdicts(cells[:, rows]).T
+            verdicts = self.machine.verdicts(cells[:, rows]).T
             inverse[rows] = len(keys) + np.arange(len(rows))
             keys += zip(value[rows].tolist(), map(np.ndarray.tobytes, verdicts), strict=True)
             used, inverse = np.unique(inverse, return_inverse=True)
             keys = [keys[each] for each in used]
         known = self.size
         nodes = self._number(keys)
-        reading, cap = self._machine.reading, self._machine.cap
+        reading, cap = self.machine.reading, self.machine.cap
         for node in range(known, self.size):
             outcome = self._keys[node]
             if isinstance(outcome, tuple):

@@ -27,6 +27,7 @@ class Reading:
     measure: Measure
     bounds: tuple[float, float]
     plus = minus = -1
+    part: Any  # of a reading that can defer
 
     def event(self, cells: np.ndarray, arrival: Arrival, live: np.ndarray) -> None:
         raise NotImplementedError
@@ -52,8 +53,6 @@ class Reading:
 
 
 class _OfPart(Reading):
-    part: Any
-
     def event(self, cells: np.ndarray, arrival: Arrival, live: np.ndarray) -> None:
         self.part.advance(cells, arrival, live)
 
@@ -192,7 +191,7 @@ class Machine:
     """
 
     def __init__(self, query: tree.Query, setting: Setting) -> None:
-        query = simplified(query)
+        self.query = query = simplified(query)
         self.layout = layout = Layout(setting, Classes(query, setting))
         subject = query.subject
         caps: list[tree.Deadline] = [tree.NEVER]

@@ -245,7 +245,7 @@ class Comparison(_Joined):
 
     def __init__(self, layout: Layout, formula: tree.Compare) -> None:
         super().__init__(layout)
-        self.relation = formula.relation
+        self.formula = formula
         # A deadline's own slack is all there is, since the end of a day lies just outside it.
         self.rounded = not varies(formula.right), not varies(formula.left)
 
@@ -255,4 +255,4 @@ class Comparison(_Joined):
         below, above = left + slack < right, left - slack > right
         equal = (left + slack >= right) & (left - slack <= right)
         holds = {"<": below, ">": above, "=": equal, "!=": below | above}
-        return (holds | {"<=": below | equal, ">=": above | equal})[self.relation]
+        return (holds | {"<=": below | equal, ">=": above | equal})[self.formula.relation]

@@ -6,21 +6,26 @@ import html
 import math
 import textwrap
 from collections.abc import Sequence
+from dataclasses import replace
 from decimal import Decimal
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from pptpp.display.markup import untypeset
-from pptpp.query.automaton.network import OTHER, to_networkx
+from pptpp.query.automaton.network import to_networkx
+from pptpp.query.calendar import Calendar
+from pptpp.query.compiled import Compiled, Contrast
 from pptpp.query.compiling import QueryLike, as_query, compile_query, single
 from pptpp.query.explanation import picture
+from pptpp.query.explanation.any_model import implied_fields, implied_marks, implied_unit
 from pptpp.query.explanation.english import in_english
 from pptpp.query.explanation.examples import examples, reach, verdict_text
 from pptpp.query.explanation.product_sets import product_sets, size
+from pptpp.query.explanation.samples import sample_case
 from pptpp.query.explanation.traps import traps
+from pptpp.query.setting import Kinds
 from pptpp.query.syntax import tree
 from pptpp.query.syntax.terms import speaks_of_time
-from pptpp.units import SECONDS
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -40,6 +45,8 @@ class Explanation:
         product_sets: the shortest few sets of the decomposition.
         size: how many sets there are and what enumeration costs; None for a very large graph.
         graph: the decomposition graph in networkx, or the first nodes of a very large one.
+
+    For a total, all but the words are about one case; for two summaries, about the first.
     """
 
     def __init__(
@@ -51,29 +58,47 @@ class Explanation:
         timed: bool = True,
         ends: bool = True,
         scope: str | None = None,
+        fields: Kinds | None = None,
+        calendar: Calendar | None = None,
     ) -> None:
         parsed = as_query(query)
-        nodes = list(parsed.walk())
-        self._any_model, self._timed = marks is None, any(map(speaks_of_time, nodes))
+        self._any_model = marks is None
         if marks is None:
-            named = [node.name for node in nodes if isinstance(node, tree.Mark)]
-            marks = list(dict.fromkeys([*named, OTHER]))
-            units = [node.unit for node in nodes if isinstance(node, tree.Constant) and node.unit]
-            unit = next((name for name in units if name in SECONDS), None if units else "h")
+            marks, unit, fields = (
+                implied_marks(parsed),
+                implied_unit(parsed),
+                implied_fields(parsed),
+            )
+        known: dict[str, Any] = {"unit": unit, "timed": timed, "ends": ends}
+        known |= {"marks": marks, "fields": fields, "calendar": calendar}
 
-        def compiler(query: QueryLike, scope: str | None = None) -> Any:
-            found = compile_query(query, marks, unit=unit, timed=timed, ends=ends, scope=scope)
-            return single(found, "explain")
+        def compiler(query: tree.Query) -> Compiled:
+            return single(compile_query(query, **known), "explain")
 
-        self._compiled = compiled = compiler(query, scope=scope)
+        whole = compile_query(query, scope=scope, **known)
+        first, *others = whole.parts if isinstance(whole, Contrast) else [whole]
+        self._of_a_total = first.total is not None
+        self._compiled = compiled = first.total.each if first.total else first
+        self._timed = any(map(speaks_of_time, replace(compiled.query, plan=None).walk()))
         self._model_timed = timed and not self._any_model
+        model = known | {"marks": None} if self._any_model else known
+        seconds = [Explanation(other.query, scope=scope, **model) for other in others]
+        # Two sides that differ only in their plans have one graph.
+        self._second = [
+            each
+            for each in seconds
+            if replace(each._compiled.query, plan=None) != replace(compiled.query, plan=None)
+        ]
 
         graph = compiled.graph
-        self.text = compiled.text
+        self.text = whole.text
         self.english = in_english(parsed, compiled.scope)
         self.graph = to_networkx(graph, reach(graph))
         self.examples = examples(graph, self._timed)
-        self.warnings = traps(compiled, self.examples, compiler)
+        found = traps(compiled, self.examples, compiler)
+        self.warnings: list[str] = list(
+            dict.fromkeys([*found, *(w for each in seconds for w in each.warnings)])
+        )
         self.product_sets = [
             *islice(product_sets(self.graph, ending=False), _SETS_LISTED),
             *islice(product_sets(self.graph, ending=True), _SETS_LISTED // 2),
@@ -113,10 +138,17 @@ class Explanation:
         sets = [f"{'∪' if i else ' '} {each}" for i, each in enumerate(self.product_sets)]
         if self.size is None or self.size.sets + self.size.ending_sets > len(sets):
             sets.append("∪ …" if sets else "(none is short enough to list)")
+        case = sample_case(self._compiled.graph)[1]
+        heading = "Example futures" + " of one case" * self._of_a_total + f" ({case})" * bool(case)
         return [
-            ("Example futures:", futures or ["(none is short enough to list)"]),
+            (f"{heading}:", futures or ["(none is short enough to list)"]),
             (f"Decomposition: {self._count()} {self._cost()}", sets),
             self._graph_section(),
+            *(
+                (f"For {each.text}. {title}", lines)
+                for each in self._second
+                for title, lines in each._sections()
+            ),
         ]
 
     def _count(self) -> str:
@@ -132,6 +164,8 @@ class Explanation:
         if self._timed or self._model_timed:
             return "Gaps are continuous, so these are sampled and cannot be enumerated."
         graph = self._compiled.graph
+        if graph.splits:
+            return "Fields are sampled, and cannot be enumerated."
         if graph.horizon[graph.start] == math.inf:
             return "No number of events is sure to decide it, so enumeration may never finish."
         if self.size is None:

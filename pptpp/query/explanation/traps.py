@@ -5,12 +5,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
-from pptpp.query.compiling import Compiled
-from pptpp.query.explanation.english import MIRRORED
+from pptpp.query.compiled import Compiled
 from pptpp.query.explanation.examples import Example, futures, verdict_text
 from pptpp.query.syntax import tree
+from pptpp.query.syntax.terms import is_computed, may_be_missing
 
-_NEGATED = {"<": ">=", "<=": ">", "=": "!=", "!=": "=", ">": "<=", ">=": "<"}
 _DELAYS_CHECKED = 4
 
 Compiler = Callable[[tree.Query], Compiled]
@@ -22,10 +21,12 @@ def traps(compiled: Compiled, examples: list[Example], compiler: Compiler) -> li
     def witness(*parts: tree.Formula) -> Example | None:
         """A future in which all of `parts` hold."""
         formula = tree.join("and", parts)
-        graph = compiler(replace(query, kind="probability", subject=formula, given=None)).graph
+        graph = compiler(
+            replace(query, kind="probability", subject=formula, given=None, plan=None)
+        ).graph
         return next((each for each in futures(graph, True) if each.outcome == 1), None)
 
-    found = list(_constant(compiled, examples))
+    found = [*_constant(compiled, examples), *_late_plans(compiled), *_field_traps(query)]
     given = [query.given] if query.given else []
     literals = [*(_delays(query.given, []) if query.given else ())]
     if isinstance(query.subject, tree.Formula):
@@ -41,6 +42,8 @@ def _constant(compiled: Compiled, examples: list[Example]) -> Iterator[str]:
     graph = compiled.graph
     verdicts = {verdict_text(graph, example) for example in examples} - {"left out"}
     outcomes = (graph.decided & graph.given).nonzero()[0]
+    if graph.deferred.any():
+        return
     if graph.complete and not len(outcomes):
         yield "The condition is always false, so this has no answer. Look for parts that clash."
     elif graph.complete and len(outcomes) == 1 and graph.plus[outcomes[0]] < 0 and verdicts:
@@ -64,8 +67,51 @@ def _searched_in_full(compiled: Compiled) -> bool:
         match node:
             case tree.Constant(size, None) | tree.MarksIn(_, size) | tree.Match(_, size):
                 events += size if size < math.inf else 0
+    if graph.by_case:
+        return False
     small = graph.size < 200 if graph.complete else events < 12
     return small and (graph.can_end or graph.horizon[graph.start] < math.inf)
+
+
+def _late_plans(compiled: Compiled) -> Iterator[str]:
+    """Planned events that come after a deadline which decides the query."""
+    graph, plan = compiled.graph, compiled.query.plan
+    if plan is None or compiled.scope == "case":
+        return
+    decides = graph.decided[graph.timeout[graph.start]] & ~graph.timer_weights.any(axis=1)
+    # An event that comes late settles T(end) by coming at all.
+    if any(isinstance(node, tree.End) for node in compiled.query.walk()):
+        return
+    deadline = graph.timer_offset[decides].min(initial=math.inf)
+    for action in plan.actions:
+        if isinstance(action, tree.Planned) and graph.setting.amount(action.time) > deadline:
+            yield f"{action} comes after the query's deadline, so it changes nothing."
+
+
+def _field_traps(root: tree.Node, negated: bool = False) -> Iterator[str]:
+    match root:
+        case tree.AllBut(tree.Filtered(marks, test)) if marks != tree.Anything():
+            yield (
+                f"{root} also holds every event that is not {marks}. "
+                f"You may mean {tree.Filtered(marks, tree.Not(test))}."
+            )
+        case tree.Compare(tree.Constant() as limit, relation, term) if may_be_missing(term):
+            yield from _field_traps(tree.Compare(term, tree.MIRRORED[relation], limit), negated)
+            return
+        case tree.Compare(tree.Aggregate("max" | "min" as how) as term, relation, limit):
+            # "No value passes the limit" sounds true of no values at all.
+            inwards = relation[0] == ("<" if how == "max" else ">")
+            if inwards and isinstance(limit, tree.Constant):
+                opposite = replace(root, relation=tree.NEGATED[relation])
+                written, meant = (
+                    (tree.Not(root), opposite) if negated else (root, tree.Not(opposite))
+                )
+                yield (
+                    f"{written} is {str(negated).lower()} when no event has the value, since "
+                    f"{term} is then missing. You may mean {meant}."
+                )
+    for child in root.children():
+        yield from _field_traps(child, negated != isinstance(root, tree.Not))
 
 
 def _delays(
@@ -80,9 +126,11 @@ def _delays(
                 others = [p if word == "and" else tree.Not(p) for p in parts if p is not part]
                 yield from _delays(part, context + others, negated)
         case tree.Compare(tree.Constant() as limit, relation, tree.Delay() as delay):
-            yield from _delays(tree.Compare(delay, MIRRORED[relation], limit), context, negated)
+            yield from _delays(
+                tree.Compare(delay, tree.MIRRORED[relation], limit), context, negated
+            )
         case tree.Compare(tree.Delay(), relation, tree.Constant(_, str())):
-            meant = replace(formula, relation=_NEGATED[relation]) if negated else formula
+            meant = replace(formula, relation=tree.NEGATED[relation]) if negated else formula
             yield formula, meant, context
 
 
@@ -120,7 +168,10 @@ def _term_traps(query: tree.Query, witness: Witness) -> Iterator[str]:
         assert isinstance(inner.until, tree.Match)
         forwards = replace(inner, until=inner.until.following(inner.since))
         yield f"{inner} is negative when {inner.until} comes first. You may mean {forwards}."
-    if query.kind == "mean" and witness(tree.Compare(term, "=", tree.NEVER)):
+    can_be_never = not is_computed(term) or any(
+        isinstance(node, tree.Tau | tree.Time | tree.Delay) for node in term.walk()
+    )
+    if query.kind == "mean" and can_be_never and witness(tree.Compare(term, "=", tree.NEVER)):
         yield (
             f"The mean is infinite if {term} can be never. You may mean "
             f"E[{term} | {term} < never], or median({term}), or a cap with min."
