@@ -32,7 +32,7 @@ _OF_A_LOG = ["answer", "status", "age", "age_unit", "last_mark"]
 
 def holds_answers(columns: set[str]) -> bool:
     """Whether these are the columns of a table of answers, with none that a user has added."""
-    keys = {"case", "name", "query", "statistic", "at"}
+    keys = {"case", "name", "query", "statistic", "at", "period", "period_start", "period_end"}
     return {"query", "value", "stderr"} <= columns <= keys.union(_NUMBERS, _REST, _OF_A_LOG)
 
 

@@ -7,6 +7,10 @@ from typing import Any
 
 from pptpp.errors import Error
 from pptpp.protocol import Model, Sites, outer_handlers, probe
+from pptpp.units import convert, read_duration
+
+# The default budgets: for one history or a case with latent sites, and for a case of a log.
+BUDGET_FOR_ONE, BUDGET_PER_CASE = 100_000, 5_000
 
 
 def sites_of(model: Model, *, may_fix: bool = False) -> Sites:
@@ -38,6 +42,20 @@ def check_count(count: Any, what: str) -> int:
 def check_budget(budget: Any) -> int:
     """A number of model calls."""
     return check_count(budget, "The budget, in model calls,")
+
+
+def check_duration(duration: Any, unit: str | None, name: str) -> float:
+    """A length of time in the model's `unit`, from text such as "4h", a timedelta or a number."""
+    amount, given = read_duration(duration) or (math.nan, None)
+    if not 0 <= amount < 1e12:
+        raise Error(f'{name} is a length of time, such as "4h" or "2d", not {duration!r}.')
+    if given in (None, "t"):
+        return amount
+    if unit is None:
+        raise Error(
+            f"The model counts in plain numbers, so give {name} {duration!r} without a unit."
+        )
+    return convert(amount, given, unit)
 
 
 def check_tolerance(tolerance: Any, name: str) -> float | None:

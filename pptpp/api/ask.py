@@ -2,15 +2,26 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from pptpp.api.answer_table import rows_of, table
-from pptpp.api.arguments import check_budget, check_seed, check_tolerance, sites_of
+from pptpp.api.arguments import (
+    BUDGET_FOR_ONE,
+    BUDGET_PER_CASE,
+    check_budget,
+    check_seed,
+    check_tolerance,
+    sites_of,
+)
 from pptpp.api.compile import compile_for
 from pptpp.api.present import present_of
 from pptpp.api.situations import Situation, situate
+from pptpp.api.totals.asking import TotalAsker, are_totals
+from pptpp.api.totals.census import read_with
+from pptpp.api.totals.drawing import Options
 from pptpp.display.progress import share_bar
 from pptpp.engines import Engine
 from pptpp.engines.answering import Answerer, Reply, sharing
@@ -19,9 +30,6 @@ from pptpp.errors import Error
 from pptpp.protocol import Model
 from pptpp.query import Compiled, named_queries, single
 from pptpp.units import check_unit
-
-BUDGET_FOR_ONE = 100_000
-BUDGET_PER_CASE = 5_000
 
 
 def ask(
@@ -38,6 +46,10 @@ def ask(
     rtol: float | None = None,
     atol: float | None = None,
     unit: str | None = None,
+    arrivals: Any = None,
+    by: str | None = None,
+    every: Any = None,
+    widen: float | None = None,
 ) -> Any:
     """Answer `query` for a new case, for one history, or for every case of a log.
 
@@ -56,6 +68,9 @@ def ask(
         seed: the same seed gives the same answer.
         rtol, atol: stop once half the 95% interval is within `rtol` × the value, or within `atol`.
         unit: give times in this unit, such as "d". Those of the arguments stay in the model's.
+        arrivals: add to a total the cases that open at these times, or within a duration ("7d").
+        by, every: a total for each value of this attribute, and for each such period ("1w").
+        widen: the `widening` that a backtest of the total gave.
 
     Returns:
         An `Answer`, or a `Distribution` for a bare term. A log or several queries give a
@@ -68,10 +83,19 @@ def ask(
     """
     sites = sites_of(model, may_fix=True)
     named = named_queries(query)
-    queries = [
-        single(compile_for(model, sites, each, scope), "ask")
-        for each in ([query] if named is None else named.values())
-    ]
+    compiler = partial(compile_for, model, sites, scope=scope)
+    compiled = [compiler(each) for each in ([query] if named is None else named.values())]
+    of_totals = {"arrivals": arrivals, "by": by, "every": every, "widen": widen}
+    rtol, atol = check_tolerance(rtol, "rtol"), check_tolerance(atol, "atol")
+    if any(isinstance(each, Compiled) and each.graph.by_case for each in compiled):
+        raise Error("The engines cannot answer about calendar deadlines yet.")
+    if are_totals(compiled, of_totals):
+        log = read_with(model, history, by, attributes or ())
+        options = Options(check_seed(seed), engine, budget, **of_totals)
+        situation = situate(model, sites, log, now, attributes)
+        asker = TotalAsker(situation, options, compiler, rtol, atol, check_unit(unit))
+        return asker.ask(compiled, named)
+    queries = [single(each, "ask") for each in compiled]
     if any(each.graph.splits or each.graph.by_case for each in queries):
         raise Error("The engines cannot answer about fields or calendar deadlines yet.")
     situation = situate(model, sites, history, now, attributes)
@@ -80,9 +104,7 @@ def ask(
         budget = BUDGET_FOR_ONE if situation.single or sites.latent else BUDGET_PER_CASE
     if situation.single and situation.errors:
         raise Error(situation.errors[0])
-    effort = Effort(
-        check_budget(budget), check_tolerance(rtol, "rtol"), check_tolerance(atol, "atol")
-    )
+    effort = Effort(check_budget(budget), rtol, atol)
     replies = _replies(situation, queries, engine, effort, check_seed(seed))
     if check_unit(unit):
         replies = ((case, index, _in_unit(reply, unit)) for case, index, reply in replies)

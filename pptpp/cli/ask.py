@@ -18,6 +18,7 @@ from pptpp.cli.query_options import (
     attributes_from,
     query_options,
 )
+from pptpp.cli.total_options import add_total_options, refuse_for_a_total, total_options
 from pptpp.errors import Error
 from pptpp.units import SECONDS
 
@@ -36,6 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_query_options(parser)
     parser.add_argument("--rtol", type=float, metavar="X", help="stop at this relative precision")
     parser.add_argument("--atol", type=float, metavar="X", help="stop at this absolute precision")
+    add_total_options(parser, splits=True)
     output = parser.add_argument_group("output")
     output.add_argument("--json", action="store_true", help="print JSON")
     output.add_argument("--answer-unit", choices=list(SECONDS), help="default: that of --unit")
@@ -61,11 +63,16 @@ def run(args: argparse.Namespace) -> None:
     from pptpp.api.answer_table import as_frame, holds_answers, ranked
     from pptpp.api.ask import ask
     from pptpp.api.situations import OneCase, still_open
+    from pptpp.api.totals.asking import asks_total, group_column
+    from pptpp.api.totals.census import attributes_with
     from pptpp.cli.answer_list import answer_list
     from pptpp.cli.reports import answers_report
+    from pptpp.cli.total_list import total_list
     from pptpp.output.folders import FOLDER
     from pptpp.output.tables import json_text, write_report
 
+    if totals := asks_total(args.query):
+        _check_total(args)
     if args.case is not None and args.log is None:
         raise Error("--case picks a case from a log. Name the log with --log.")
     if args.log_attributes and args.log is None:
@@ -87,15 +94,23 @@ def run(args: argparse.Namespace) -> None:
     if folder:
         check_outputs(args, output=FOLDER)
     else:
-        check_table(args, "a table of answers", holds_answers, page=True)
+        group = {group_column(args.by)} if args.by else set()
+        check_table(args, "a table of answers", lambda names: holds_answers(names - group), True)
     if args.sort and any(map(_is_term, _queries(args))):
         raise Error("--sort needs one number a case. Put a bare term in median(…) or E[…].")
-    drawn = _query_to_draw(args) if args.plot else None
+    drawn = _query_to_draw(args, totals) if args.plot else None
     term = drawn if args.plot and not args.picture and _is_term(drawn) else None
     model = load_model(args)
     options = query_options(args) | {"rtol": args.rtol, "atol": args.atol, "now": args.now}
     unit = options["unit"] = _answer_unit(args, model)
     options["attributes"] = attributes_from(args)
+    options |= total_options(args)
+    if args.by:
+        wanted = attributes_with(model, args.by, options["attributes"] or ())
+        args.log_attributes = [
+            *(f"{name}={kind}" if kind else name for name, kind in wanted.items()),
+            *(args.log_attributes or ()),
+        ]
     history: Any = None if args.text is None else model.split(args.text)
     if cluster := cluster_from(args):
         with cluster, plain_warnings():
@@ -124,13 +139,15 @@ def run(args: argparse.Namespace) -> None:
     elif args.json:
         print(json_text(result if is_table else result.to_dict()))
     else:
-        print(answer_list(result, unit) if is_table else result)
+        print((total_list if totals else answer_list)(result, unit) if is_table else result)
     if is_table and len(result) and result["error"].notna().all():
         raise Error(f"No case could be answered. The first: {result['error'].iloc[0]}")
     if is_table and args.output and (failed := result["error"].notna().sum()):
         print(f"Rows without an answer: {failed:,}. Their column error says why.", file=sys.stderr)
     if args.picture:
         save_plot(args.plot, lambda: draw_picture(args.picture, model, drawn, history, options))
+    elif args.every:
+        save_plot(args.plot, lambda: plots.fan(result))
     elif term:
         save_plot(args.plot, lambda: plots.distribution(result, unit=unit))
     else:
@@ -161,14 +178,24 @@ def _is_term(query: Any) -> bool:
     return as_query(query).kind == "distribution"
 
 
-def _query_to_draw(args: argparse.Namespace) -> Any:
+def _check_total(args: argparse.Namespace) -> None:
+    refuse_for_a_total(args, ["sort", "picture"])
+    if args.open and args.arrivals is not None:
+        raise Error("--arrivals learns from when all the log's cases opened. Leave out --open.")
+    if args.plot and args.by and not args.every:
+        raise Error("--plot draws totals --by a group over time. Add --every.")
+    if args.plot and args.every and not all(map(_is_term, _queries(args))):
+        raise Error("--plot draws a fan from a bare total(…), without E[…], P(…) or a quantile.")
+
+
+def _query_to_draw(args: argparse.Namespace, totals: bool) -> Any:
     """The one query that was given. What cannot be drawn is refused here."""
     first, *others = _queries(args)
     if others:
         raise Error(f"--plot draws one query, and {args.query} holds {1 + len(others)}.")
     if args.picture:
         check_picture(args, _is_term(first))
-    elif _is_term(first) and args.log is not None and args.case is None:
+    elif _is_term(first) and not totals and args.log is not None and args.case is None:
         raise Error(
             "--plot draws the distribution of one case. Pick it with --case, or ask for one "
             "number a case, such as median(…)."

@@ -9,6 +9,7 @@ from pptpp.cli.model_options import add_model_argument, load_model, plain_warnin
 from pptpp.cli.outputs import check_table
 from pptpp.cli.plot_options import add_plot_option, save_plot
 from pptpp.cli.query_options import add_query_options, query_options
+from pptpp.cli.total_options import add_total_options, refuse_for_a_total, total_options
 from pptpp.errors import Error
 
 
@@ -33,6 +34,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     moments.add_argument("--cuts", metavar="N", help="keep about N cuts, or all (default: 2000)")
     add_query_options(parser)
+    add_total_options(parser, splits=False)
     output = parser.add_argument_group("output")
     output.add_argument("--json", action="store_true", help="print JSON")
     add_plot_option(output, "forecasts against outcomes")
@@ -45,16 +47,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from pptpp.api.backtest import backtest
+    from pptpp.api.totals.asking import asks_total
     from pptpp.cli.reports import backtest_report
     from pptpp.output.tables import json_text, write_report
 
     check_table(
         args,
         "a table of cuts",
-        {"case", "now", "status", "outcome", "forecast"}.issubset,
+        {"now", "status", "outcome", "forecast"}.issubset,
         page=True,
     )
     options = query_options(args) | {"now": args.now, "age": args.age, "top": args.top}
+    options |= total_options(args)
+    if asks_total(args.query):
+        refuse_for_a_total(args, ["split_at"])
     if args.baseline is not None:
         options["baseline"] = _scores(args.baseline)
     if args.cuts is not None:

@@ -19,6 +19,7 @@ from pptpp.api.backtest import Backtest
 from pptpp.api.backtest.running import backtest_shards
 from pptpp.api.read_log import with_formula
 from pptpp.api.situations import still_open
+from pptpp.api.totals.asking import asks_total
 from pptpp.display.progress import share_bar
 from pptpp.errors import Error, import_extra
 from pptpp.events import Log
@@ -85,6 +86,7 @@ class Cluster:
         which must be new or empty. With `force` it need not be, and earlier answers are replaced.
         """
         sites_of(model)
+        _refuse_totals(query)
         if output is not None:
             source = log.provenance.source if isinstance(log, Log) and log.provenance else log
             check_output(output, folders.FOLDER, inputs=[source], force=force)
@@ -112,6 +114,7 @@ class Cluster:
         **options: Any,
     ) -> Backtest:
         """`pptpp.backtest`, with `log` and any `train` read with the keywords in `reading`."""
+        _refuse_totals(query)
 
         def shards(source: Any) -> Any:
             return partial(self._map, self._shard(model, reading, source))
@@ -162,6 +165,11 @@ class Cluster:
                 "One part of the work stopped every worker that tried it. They may lack the "
                 "memory, or this release of pptpp."
             ) from None
+
+
+def _refuse_totals(query: Any) -> None:
+    if asks_total(query):
+        raise Error("A total is drawn in one process. Ask for it without a cluster or --workers.")
 
 
 def _run(packed: bytes, log: Log) -> Any:

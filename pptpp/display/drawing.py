@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Sequence
+from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from pptpp.display.markup import visible
@@ -78,6 +79,16 @@ def legend(ax: Axes, entries: Sequence[tuple[Artist, str]]) -> None:
     )
     for text, (_, name) in zip(box.get_texts(), entries, strict=True):
         text.set(text=short(name), color=INK, **LITERAL)
+
+
+def concise_dates(ax: Axes, x: Sequence[Any]) -> None:
+    """Short labels that do not overlap, if the values `x` along `ax` are dates."""
+    from matplotlib import dates
+
+    if len(x) and isinstance(x[0], datetime):
+        ticks = dates.AutoDateLocator(minticks=3, maxticks=8, tz=x[0].tzinfo)
+        ax.xaxis.set_major_locator(ticks)
+        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(ticks, tz=x[0].tzinfo))
 
 
 def in_unit(label: str, unit: str | None) -> str:

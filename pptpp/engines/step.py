@@ -23,7 +23,7 @@ from pptpp.protocol.transition import NextGap, Transition
 
 # A silence longer than any in the training log is an ordinary light tail, and is left to the model,
 # while it has under the first share of a particle's step, or under the second of a whole case.
-_TAIL_OF_A_STEP, TAIL_OF_A_CASE = 0.05, 0.01
+TAIL_OF_A_STEP, TAIL_OF_A_CASE = 0.05, 0.01
 
 
 @dataclass(frozen=True)
@@ -153,7 +153,7 @@ def _within_the_watch(
     if moved.next_gap is None or longest == torch.inf:
         return moved, 0.0, unwatched
     beyond = moved.next_gap.beyond(longest)
-    beyond = beyond * (beyond > _TAIL_OF_A_STEP)
+    beyond = beyond * (beyond > TAIL_OF_A_STEP)
     limit = torch.full_like(beyond, torch.inf) if limit is None else limit
     kinds = torch.stack([limit == torch.inf, limit.isfinite() & (limit > longest)], 1)
     unwatched = unwatched + cases.sum((particles.weight * beyond)[:, None] * kinds)

@@ -56,8 +56,7 @@ class Distribution(Run):
         self._check_number("quantile", level)
         if not 0 < level < 1:
             raise Error(f"A quantile's level is between 0 and 1, not {level!r}.")
-        found = quantile(self._outcomes, level, self._estimand.bounds)
-        answer = self._answer(f"quantile {level:g}", found, self._estimand.unit)
+        answer = self._answer(f"quantile {level:g}", self._quantile(level), self._estimand.unit)
         return answer.in_unit(self.unit) if self.unit else answer
 
     def in_unit(self, unit: str) -> "Distribution":
@@ -73,7 +72,7 @@ class Distribution(Run):
         if not self.discrete:
             raise Error(f"{self.query} is a time, which has no pmf. Use cdf or quantile.")
         if x is None:
-            answers = {at: answer for kind, at, answer in self.summary() if kind == "pmf"}
+            answers = {at: self.pmf(at) for at in self._likeliest(MOST_OUTCOMES)}
             rows = [(each.value, each.stderr, *each.interval) for each in answers.values()]
             columns = ["value", "stderr", "interval_low", "interval_high"]
             return pd.DataFrame(rows, pd.Index(list(answers), name="outcome"), columns)
@@ -90,15 +89,7 @@ class Distribution(Run):
         """(statistic, at, answer) for the `most` likely outcomes or some quantiles, and never."""
         rows: list[tuple[str, Any, Answer]]
         if self.discrete:
-            leaves = self._outcomes.leaves
-            assert leaves is not None
-            finite = leaves.value < math.inf
-            outcomes, index = np.unique(leaves.value[finite], return_inverse=True)
-            likeliest = np.argsort(-np.bincount(index, leaves.weight[finite]), kind="stable")[:most]
-            names: list[Any] = [int(outcome) for outcome in outcomes[np.sort(likeliest)]]
-            if self._estimand.measure == "mark":
-                names = [self._estimand.marks[int(each)] for each in outcomes[likeliest]]
-            rows = [("pmf", name, self.pmf(name)) for name in names]
+            rows = [("pmf", name, self.pmf(name)) for name in self._likeliest(most)]
         else:
             rows = [("quantile", level, self.quantile(level)) for level in LEVELS]
         return [*rows, ("never", None, self.never)]
@@ -116,7 +107,7 @@ class Distribution(Run):
     def __str__(self) -> str:
         rows = [row for row in self.summary(12) if row[0] != "never" or row[2].value > 0]
         labels = [
-            {"quantile": f"quantile {at}", "never": "never"}.get(kind)
+            {"quantile": f"quantile {at}", "never": "never", "mean": "mean"}.get(kind)
             or (quoted(at) if isinstance(at, str) else str(at))
             for kind, at, _ in rows
         ]
@@ -125,7 +116,7 @@ class Distribution(Run):
             f"{label:{width}}  {row[2]._result()}" for label, row in zip(labels, rows, strict=True)
         ]
         rest = 1 - self.undecided - sum(row[2].value for row in rows)
-        if self.discrete and rest > 1e-6:
+        if rows and rows[0][0] == "pmf" and rest > 1e-6:
             lines.append(f"{'others':{width}}  {rest:.3g}")
         if self.undecided:
             lines.append(f"Probability {self.undecided:.2g} was still undecided.")
@@ -135,6 +126,20 @@ class Distribution(Run):
     def _values(self) -> np.ndarray:
         assert self._outcomes.leaves is not None
         return self._outcomes.leaves.value
+
+    def _likeliest(self, most: int) -> list[Any]:
+        leaves = self._outcomes.leaves
+        assert leaves is not None
+        finite = leaves.value < math.inf
+        outcomes, index = np.unique(leaves.value[finite], return_inverse=True)
+        likeliest = np.argsort(-np.bincount(index, leaves.weight[finite]), kind="stable")[:most]
+        names: list[Any] = [int(outcome) for outcome in outcomes[np.sort(likeliest)]]
+        if self._estimand.measure == "mark":
+            names = [self._estimand.marks[int(each)] for each in outcomes[likeliest]]
+        return names
+
+    def _quantile(self, level: float) -> Estimate:
+        return quantile(self._outcomes, level, self._estimand.bounds)
 
     def _check_number(self, method: str, x: object) -> None:
         if self._estimand.measure == "mark":

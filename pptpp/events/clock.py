@@ -60,10 +60,15 @@ def as_number(moments: np.ndarray) -> np.ndarray:
 
 def at(log: Clocked, case: np.ndarray, time: np.ndarray) -> np.ndarray:
     """The clock times that lie `time` after the starts of the cases `case`."""
+    return after(log, log.origin[case], time)
+
+
+def after(log: Clocked, moment: Any, time: Any) -> Any:
+    """The clock times that lie `time` after `moment`."""
     if not log.dated:
-        return log.origin[case] + time
+        return moment + time
     ticks = np.rint(time * ticks_in(log.unit)).astype(np.int64)
-    return log.origin[case].astype("M8[us]", copy=False) + ticks.view("m8[us]")
+    return moment.astype("M8[us]", copy=False) + ticks.view("m8[us]")
 
 
 def shown(log: Clocked, values: np.ndarray) -> Any:

@@ -16,6 +16,7 @@ _HOMES = {
     "answers": "ranking",
     "convergence": "budgets",
     "distribution": "distributions",
+    "fan": "fans",
     "futures": "unfolding",
     "marks_by_gap": "gaps",
     "risk": "unfolding",

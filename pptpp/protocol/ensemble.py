@@ -89,13 +89,17 @@ class Ensemble(Model):
         """The posterior chance of each draw, given the histories of all the cases of `present`."""
         log_evidence, particles = np.zeros(self.count), _PARTICLES if self.sites.latent else 1
         if learns_from_history(self) and Filter(self.model, self.sites, present).informed.any():
-            found = []
-            for own in self.copies(present, _MOST_ROWS // particles):
-                pools = Groups.of_sizes(torch.full_like(own.histories.length, particles))
-                _, log_weight = Filter(self, self.sites, own).particles(pools, pools, own.streams)
-                found.append(pools.logsumexp(log_weight))
-            log_evidence = torch.cat(found).view(self.count, -1).sum(1).cpu().numpy()
+            log_evidence = self.log_evidence(present, particles)
         return weigh_draws(self, self.log_weight, log_evidence)
+
+    def log_evidence(self, present: Present, particles: int) -> np.ndarray:
+        """The log-likelihood of all the histories under each draw, up to a constant."""
+        found = []
+        for own in self.copies(present, _MOST_ROWS // particles):
+            pools = Groups.of_sizes(torch.full_like(own.histories.length, particles))
+            _, log_weight = Filter(self, self.sites, own).particles(pools, pools, own.streams)
+            found.append(pools.logsumexp(log_weight))
+        return torch.cat(found).view(self.count, -1).sum(1).cpu().numpy()
 
     @property
     def device(self) -> torch.device:

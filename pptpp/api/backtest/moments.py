@@ -4,7 +4,6 @@ One event drawn from each case would leak: an early event is then likelier in a 
 every moment is a candidate, and each is kept by a coin of its own.
 """
 
-import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,9 +11,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pptpp.api.arguments import check_duration
 from pptpp.errors import Error
 from pptpp.events import Log, clock
-from pptpp.units import convert, read_duration
 
 # Each cut holds a copy of its case, so cuts are worked through this many events at a time.
 _CHUNK_EVENTS = 2_000_000
@@ -36,7 +35,7 @@ class Moments:
         if now is not None and age is not None:
             raise Error("Give the moments to cut at with now or with age, and not both.")
         by_case = isinstance(now, pd.Series | Mapping)
-        ages = sorted({_duration(each, unit) for each in _several(age, "age")})
+        ages = sorted({check_duration(each, unit, "age") for each in _several(age, "age")})
         return Moments((now,) if by_case else _several(now, "now"), tuple(ages))
 
     def within(self, log: Log, factor: float) -> pd.DataFrame:
@@ -103,14 +102,3 @@ def _several(given: Any, name: str) -> tuple[Any, ...]:
     if not (values := tuple(dict.fromkeys(given))):
         raise Error(f"{name} is an empty list. Give a moment to cut at, or leave it out.")
     return values
-
-
-def _duration(age: Any, unit: str | None) -> float:
-    amount, given = read_duration(age) or (math.nan, None)
-    if not 0 <= amount < 1e12:
-        raise Error(f'An age is a time from the case\'s start, such as "4h" or "2d", not {age!r}.')
-    if given in (None, "t"):
-        return amount
-    if unit is None:
-        raise Error(f"The model counts in plain numbers, so give the age {age!r} without a unit.")
-    return convert(amount, given, unit)

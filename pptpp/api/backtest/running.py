@@ -16,14 +16,17 @@ from pptpp.api.backtest.forecasts import forecast_all, level_of
 from pptpp.api.backtest.moments import Moments
 from pptpp.api.backtest.outcomes import Question, Shards
 from pptpp.api.backtest.report import Backtest
+from pptpp.api.backtest.totals import backtest_total
 from pptpp.api.compile import compile_for
+from pptpp.api.totals.asking import are_totals
+from pptpp.api.totals.drawing import Options
 from pptpp.engines import Engine
 from pptpp.errors import Error, quoted
 from pptpp.events import Log
 from pptpp.learning.fingerprints import fingerprints, watched_until
 from pptpp.learning.reading import as_log, as_seen
 from pptpp.protocol import Model
-from pptpp.query import named_queries, single
+from pptpp.query import Compiled, Contrast, named_queries, single
 
 CUTS = 2000
 
@@ -43,6 +46,8 @@ def backtest(
     engine: str | Engine = "auto",
     budget: int | None = None,
     seed: int | None = None,
+    arrivals: Any = None,
+    widen: float | None = None,
 ) -> Backtest:
     """Cut the cases of `log` at past moments, ask `query`, and compare with what happened.
 
@@ -60,6 +65,8 @@ def backtest(
         top: also score the share that came true among so many highest forecasts at each moment.
             All cuts are then kept.
         scope, engine, budget, seed: as for `ask`. The budget is for each cut.
+        arrivals, widen: for a total, as for `ask`. It is scored at the dates `now`, or else at up
+            to 52 last ones, and without `widen` each is widened as the earlier dates teach.
 
     >>> import pptpp
     >>> from pptpp.models.helpdesk import Helpdesk
@@ -68,7 +75,13 @@ def backtest(
     >>> list(result.scores.index), result.counts["settled"]  # a closed ticket needs no forecast
     (['brier', 'log_loss', 'auc', 'bias'], 100)
     """
-    sites_of(model)
+    compiled = _the_query(model, query, scope)
+    if are_totals([compiled], {"arrivals": arrivals, "widen": widen}):
+        for name, given in {"age": age, "train": train, "baseline": baseline, "top": top}.items():
+            if given is not None:
+                raise Error(f"The backtest of a total takes no {name}= (--{name}).")
+        options = Options(check_seed(seed), engine, budget, arrivals, widen=widen)
+        return backtest_total(model, as_log(model, log), compiled, now, cuts, options)
 
     def whole(source: Any) -> Shards:
         read = as_log(model, source)
@@ -96,12 +109,8 @@ def backtest_shards(
     **options: Any,
 ) -> Backtest:
     """`backtest` on logs that `shard` reads in parts. `options` are for `ask`."""
-    sites = sites_of(model)
     most = None if cuts is None else check_count(cuts, "cuts")
-    first, *others = (named_queries(query) or {"": query}).values()
-    if others:
-        raise Error(f"A backtest takes one query, and these are {1 + len(others)}.")
-    compiled = single(compile_for(model, sites, first, scope), "backtest")
+    compiled = single(_the_query(model, query, scope), "backtest")
     question = Question.of(model, compiled, Moments.of(now, age, model.unit), check_seed(seed))
     if top is not None:
         top, most = check_count(top, "top"), None
@@ -145,6 +154,14 @@ def backtest_shards(
         question.measure,
         level,
     )
+
+
+def _the_query(model: Model, query: Any, scope: Any) -> Compiled | Contrast:
+    sites = sites_of(model)
+    first, *others = (named_queries(query) or {"": query}).values()
+    if others:
+        raise Error(f"A backtest takes one query, and these are {1 + len(others)}.")
+    return compile_for(model, sites, first, scope)
 
 
 def _learnt(model: Model, log: Log) -> tuple[np.ndarray, float | None]:

@@ -173,8 +173,8 @@ def test_the_plot_shows_the_query_as_typed_and_every_point(tickets, query):
     ("options", "message"),
     [
         ({"now": 1, "age": 1}, "not both"),
-        ({"age": "soon"}, "An age is"),
-        ({"age": -1}, "An age is"),
+        ({"age": "soon"}, "age is a length of time"),
+        ({"age": -1}, "age is a length of time"),
         ({"now": []}, "empty"),
         ({"now": -5}, "nothing to cut"),
         ({"now": 1e6}, "No cut can be scored"),
