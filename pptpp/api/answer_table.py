@@ -13,7 +13,7 @@ from pptpp.api.compile import record_for
 from pptpp.api.situations import Situation, looks_over
 from pptpp.errors import Error
 from pptpp.estimates import Answer, Distribution
-from pptpp.query import Compiled
+from pptpp.query import Compiled, Contrast
 from pptpp.units import convert, span_text
 
 _NUMBERS = [
@@ -49,7 +49,7 @@ def table(
     rows: Mapping[tuple[int, int], list[dict[str, Any]]],
     situation: Situation,
     names: Sequence[str] | None,
-    queries: Sequence[Compiled],
+    queries: Sequence[Compiled | Contrast],
     unit: str | None,
 ) -> pd.DataFrame:
     """The `rows` of each (case, query) in order. The queries have `names`, if there are many.
@@ -135,10 +135,10 @@ def _standing(situation: Situation, unit: str | None) -> pd.DataFrame:
     return pd.DataFrame({"status": status, "age": age, "age_unit": unit, "last_mark": last})
 
 
-def _decided(situation: Situation, query: Compiled) -> np.ndarray:
+def _decided(situation: Situation, query: Compiled | Contrast) -> np.ndarray:
     """bool[cases]: whether what a case has done by `now` settles the query, whatever the model."""
     log, model = situation.log, situation.model
-    if query.scope != "case":
+    if query.scope != "case" or isinstance(query, Contrast) or query.plan:
         return np.zeros(len(log), dtype=bool)
     log = replace(log, unit=log.unit or model.unit)
     return record_for(model, log, query.query, scope="case").observed().decided

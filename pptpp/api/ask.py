@@ -24,11 +24,12 @@ from pptpp.api.totals.census import read_with
 from pptpp.api.totals.drawing import Options
 from pptpp.display.progress import share_bar
 from pptpp.engines import Engine
-from pptpp.engines.answering import Answerer, Reply, sharing
+from pptpp.engines.answering import Answerer, sharing
+from pptpp.engines.replying import Reply
 from pptpp.engines.rounds import Effort
 from pptpp.errors import Error
 from pptpp.protocol import Model
-from pptpp.query import Compiled, named_queries, single
+from pptpp.query import Compiled, Contrast, named_queries
 from pptpp.units import check_unit
 
 
@@ -84,20 +85,17 @@ def ask(
     sites = sites_of(model, may_fix=True)
     named = named_queries(query)
     compiler = partial(compile_for, model, sites, scope=scope)
-    compiled = [compiler(each) for each in ([query] if named is None else named.values())]
+    queries = [compiler(each) for each in ([query] if named is None else named.values())]
     of_totals = {"arrivals": arrivals, "by": by, "every": every, "widen": widen}
     rtol, atol = check_tolerance(rtol, "rtol"), check_tolerance(atol, "atol")
-    if any(isinstance(each, Compiled) and each.graph.by_case for each in compiled):
+    if any(isinstance(each, Compiled) and each.graph.by_case for each in queries):
         raise Error("The engines cannot answer about calendar deadlines yet.")
-    if are_totals(compiled, of_totals):
+    if are_totals(queries, of_totals):
         log = read_with(model, history, by, attributes or ())
         options = Options(check_seed(seed), engine, budget, **of_totals)
         situation = situate(model, sites, log, now, attributes)
         asker = TotalAsker(situation, options, compiler, rtol, atol, check_unit(unit))
-        return asker.ask(compiled, named)
-    queries = [single(each, "ask") for each in compiled]
-    if any(each.graph.splits or each.graph.by_case for each in queries):
-        raise Error("The engines cannot answer about fields or calendar deadlines yet.")
+        return asker.ask(queries, named)
     situation = situate(model, sites, history, now, attributes)
     if budget is None:
         # With latent sites, each particle pays for the whole history before its first step.
@@ -118,7 +116,11 @@ def ask(
 
 
 def _replies(
-    situation: Situation, queries: Sequence[Compiled], engine: Any, effort: Effort, seed: int
+    situation: Situation,
+    queries: Sequence[Compiled | Contrast],
+    engine: Any,
+    effort: Effort,
+    seed: int,
 ) -> Iterator[tuple[int, int, Reply]]:
     """(case, query, reply), in any order."""
     model, sites, log = situation.model, situation.sites, situation.log

@@ -8,7 +8,7 @@ from pptpp.api.observe import Record
 from pptpp.events import Log
 from pptpp.learning.fields.values import values_in
 from pptpp.protocol import Model, Sites
-from pptpp.query import Compiled, Contrast, QueryLike, compile_query
+from pptpp.query import Compiled, Contrast, Plan, QueryLike, compile_plan, compile_query
 
 
 def compile_for(
@@ -23,6 +23,14 @@ def compile_for(
         scope=scope,
         fields=model.fields,
         calendar=calendar_in(model.conventions.zone, calendar),
+    )
+
+
+def plan_for(model: Model, sites: Sites, plan: QueryLike) -> Plan:
+    """A plan by itself, such as "remind at 2h"."""
+    known: dict[str, Any] = {"unit": model.unit, "timed": sites.timed, "fields": model.fields}
+    return compile_plan(
+        plan, model.marks, calendar=calendar_in(model.conventions.zone, None), **known
     )
 
 

@@ -3,14 +3,17 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from pptpp.api.arguments import check_count, check_seed, sites_of
+from pptpp.api.compile import plan_for
 from pptpp.api.present import present_of
 from pptpp.api.situations import Situation, situate
+from pptpp.engines.plans import Arms, first_window
 from pptpp.errors import Error
 from pptpp.events import Log
 from pptpp.learning import unit_factor
@@ -26,12 +29,14 @@ def simulate(
     now: Any = None,
     until: Any = None,
     attributes: Mapping[str, Any] | None = None,
+    do: str | None = None,
     seed: int | None = None,
 ) -> Log:
     """Draw `n` cases: new ones, or futures of one `history`, which each of them then starts with.
 
     `history`, `now` and `attributes` are as for `ask`. Cases run until they end, or up to `until`:
     a time from the case's start in the model's unit, a date, or without time a number of events.
+    `do` is a plan that they follow, such as "remind at 2h" or "rate(escalate) * 0.5".
 
     >>> import pptpp
     >>> log = pptpp.read_log([[(1, "a"), (2, "a")], [(4, "a")]], start=0, until=6)
@@ -54,7 +59,9 @@ def simulate(
         order = np.random.default_rng(present.streams.seed()).permutation(len(present.starts))
         starts = present.starts[order]
         origin = _dates(starts.cpu().numpy())
-    futures = draw_futures(model, sites, replace(present, starts=starts), n, stop)
+    plan = None if do is None else plan_for(model, sites, do)
+    window_of = partial(first_window, arms=Arms.of(model, sites, [plan]))
+    futures = draw_futures(model, sites, replace(present, starts=starts), n, stop, window_of)
     return Log.from_arrays(
         futures.lengths,
         futures.mark,

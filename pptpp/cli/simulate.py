@@ -16,6 +16,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--until", metavar="TIME", help="stop here: a date, a time from the start, or a count"
     )
+    parser.add_argument("--do", metavar="PLAN", help='a plan to follow, such as "remind at 2h"')
     add_set_option(parser)
     parser.add_argument("--seed", type=int, metavar="N", help="the same seed gives the same cases")
     parser.add_argument(
@@ -35,7 +36,9 @@ def run(args: argparse.Namespace) -> None:
     with contextlib.suppress(TypeError, ValueError):
         until = float(until)
     attributes = attributes_from(args)
-    log = simulate(load_model(args), args.cases, until=until, attributes=attributes, seed=args.seed)
+    log = simulate(
+        load_model(args), args.cases, until=until, attributes=attributes, do=args.do, seed=args.seed
+    )
     if args.output:
         write_table(log.to_frame(), args.output)
     else:

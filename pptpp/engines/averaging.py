@@ -1,14 +1,16 @@
 """Answers of a model with priors: solve under each of many draws of them, and average."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from pptpp.engines.rounds import Effort, Result, Solver
-from pptpp.engines.task import Task
+from pptpp.engines.task import Task, estimand
+from pptpp.estimates.contrasts import contrast
 from pptpp.estimates.estimators import mean
-from pptpp.estimates.outcomes import GIVEN, NEVER, Outcomes, mixture
+from pptpp.estimates.outcomes import GIVEN, NEVER, SUM, Outcomes, mixture
 from pptpp.protocol.draws import weigh_draws
 from pptpp.protocol.ensemble import Ensemble
 from pptpp.query import Compiled
@@ -50,17 +52,28 @@ def _average(task: Task, results: list[Result], log_weight: np.ndarray) -> Resul
         unwatched=tuple(weight @ np.array([result.unwatched for result in results])),
         path_calls=max(result.path_calls for result in results) * _FEWEST_DRAWS / 2,
         doubt=[
-            _doubt(query, each, weight) for query, each in zip(task.queries, by_query, strict=True)
+            _doubt(task.operator, task.queries[own], weight, by_query[own]) for own in task.parts
         ],
     )
 
 
-def _doubt(query: Compiled, draws: list[Outcomes], weight: np.ndarray) -> float:
+def _doubt(
+    operator: str | None,
+    queries: Sequence[Compiled],
+    weight: np.ndarray,
+    by_query: list[list[Outcomes]],
+) -> float:
     """The spread of the draws' values, less the part that is their own sampling error."""
-    if query.kind not in ("probability", "mean") or any(each.raw[NEVER] for each in draws):
+    wanted, draws = list(map(estimand, queries)), list(zip(*by_query, strict=True))
+    totals = np.array([[each.raw for each in draw] for draw in draws])
+    if wanted[0].kind not in ("probability", "mean") or totals[..., NEVER].any():
         return math.nan
-    weight = weight * [each.raw[GIVEN] for each in draws]
-    found = [mean(each, query.bounds) for each, w in zip(draws, weight, strict=True) if w > 0]
+    weight = weight * totals[..., GIVEN].min(1) * (operator != "/" or totals[:, 1, SUM] != 0)
+    found = [
+        contrast(operator, wanted, draw) if operator else mean(draw[0], wanted[0].bounds)
+        for draw, share in zip(draws, weight, strict=True)
+        if share > 0
+    ]
     weight = weight[weight > 0] / max(weight.sum(), 1e-300)
     if len(found) < 2 or weight.max() == 1:
         return math.nan

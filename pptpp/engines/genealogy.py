@@ -15,7 +15,7 @@ from torch import Tensor
 
 from pptpp.engines.children import Kept
 from pptpp.engines.restricting import Decided
-from pptpp.estimates.outcomes import OPEN, Leaves, Outcomes
+from pptpp.estimates.outcomes import COLUMNS, OPEN, Leaves, Outcomes
 from pptpp.montecarlo import Groups
 
 
@@ -23,7 +23,7 @@ from pptpp.montecarlo import Groups
 class Generation:
     """The record of one step. Its particles are grouped by `cases`, and some are `whole`.
 
-    `gain` [rows, queries, 4] is what each banked, from its `decided` children where those are kept.
+    `gain` [rows, queries, columns] is what each banked, from its `decided` children if kept.
     `control` [rows, queries, 2] is what the look-ahead expects of its children less what it
     expected of the particle: that sums to 0 on average, and cancels the luck of selection.
     `unsure` [cases, queries] is the probability that was certain until this step sampled or dropped
@@ -42,7 +42,7 @@ class Generation:
     @property
     def corrected(self) -> Tensor:
         """`gain` with the control variate."""
-        return self.gain + torch.nn.functional.pad(self.control, (0, 2))
+        return self.gain + torch.nn.functional.pad(self.control, (0, COLUMNS - 2))
 
 
 def outcomes_of(

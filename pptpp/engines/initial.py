@@ -80,7 +80,7 @@ def initialise(
         state=state,
         weight=weight,
         time=present.last[case],
-        window=present.window(model, task.sites).take(case),
+        window=task.window.take(case),
         cursors=tuple(cursor.take(case) for cursor in task.cursors),
         whole=case >= 0,
         cases=cases,

@@ -48,7 +48,7 @@ def run_round(
         start.particles,
         Progress.at_start(start.calls, len(task.queries)),
         twist and twist.begin(start.particles.cases.index),
-        unwatched=start.calls.new_zeros(len(size), 2),
+        unwatched=start.calls.new_zeros(len(size), 3),
         remaining=torch.zeros_like(start.calls),
     )
     steps: list[Generation] = []

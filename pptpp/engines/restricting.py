@@ -1,5 +1,6 @@
 """Restrict a step to the query: bank the children that decide it, and pass on the rest."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,8 +9,10 @@ from torch import Tensor
 
 from pptpp.engines.children import Kept
 from pptpp.engines.population import Population
+from pptpp.engines.splitting import UNKNOWN, fates, shared_fate
 from pptpp.engines.task import Task
 from pptpp.engines.tracker import Cursor, Tracker
+from pptpp.estimates.outcomes import COLUMNS
 from pptpp.protocol.transition import Transition
 
 # A sampled row banks about this many marks at the most, so a large vocabulary stays in memory.
@@ -19,18 +22,32 @@ _MOST_MARKS = 256
 @dataclass(frozen=True)
 class Decided:
     """The children that decide one query with its condition met: each one's `row`, `weight` and
-    the query's `value` there.
+    the query's `value` there, which is NaN for a term that is missing.
     """
 
     row: Tensor
     weight: Tensor
     value: Tensor
 
+    @staticmethod
+    def at(tracker: Tracker, cursor: Cursor, row: Tensor, weight: Tensor) -> "Decided":
+        """These children, whose nodes meet the condition, less those whose registers do not."""
+        every = Decided(row, weight, tracker.outcome(cursor))
+        return every.take(tracker.holds(cursor)) if tracker.graph.computes else every
+
+    def take(self, which: Tensor) -> "Decided":
+        return Decided(self.row[which], self.weight[which], self.value[which])
+
+    @staticmethod
+    def join(parts: Sequence["Decided"]) -> "Decided":
+        return Decided(*map(torch.cat, zip(*(vars(part).values() for part in parts), strict=True)))
+
     def totals(self, rows: int) -> Tensor:
-        """[rows, 4]: what they add to the columns of `Outcomes`."""
-        never, weight = self.value == torch.inf, self.weight
-        columns = [weight * self.value.masked_fill(never, 0), weight, weight * never, weight * 0]
-        return weight.new_zeros(rows, 4).index_add_(0, self.row, torch.stack(columns, 1))
+        """[rows, columns]: what they add to the totals of `Outcomes`."""
+        value, weight = self.value, self.weight * ~self.value.isnan()
+        never, missing = weight * (value == torch.inf), self.weight - weight
+        columns = [weight * value.nan_to_num(0, 0), weight, never, weight * 0, missing]
+        return weight.new_zeros(rows, COLUMNS).index_add_(0, self.row, torch.stack(columns, 1))
 
 
 @dataclass(frozen=True)
@@ -38,7 +55,8 @@ class Fork:
     """The open children's `weight` [rows, marks], at `time` as the queries count it.
 
     For each query: the `cursors` once its timers have fired, and `is_open` [rows, classes], 1 for
-    the children that it still needs. `mass` [rows, classes] is the weight of all children.
+    the children that it still needs; or, where queries have different plans, the ratio of its own.
+    `mass` [rows, classes] is the weight of all children.
     """
 
     weight: Tensor
@@ -74,7 +92,10 @@ def restrict(
     waited, is_open, decided = [], [], []
     for index, (tracker, cursor) in enumerate(zip(task.trackers, particles.cursors, strict=True)):
         after = tracker.wait(cursor, time)
-        onward = tracker.next[after.node][:, tracker.mark_class[example]]
+        onward = _onward(tracker, after.node, example)
+        if moved.idle is not None:
+            # No timer fires for an idle row, since the case may yet turn out to have ended.
+            onward = cursor.node[:, None].where(moved.idle[:, None], onward)
         waited.append(after)
         is_open.append((~tracker.decided[onward]).double())
 
@@ -82,6 +103,10 @@ def restrict(
             [onward, tracker.ending[cursor.node, None], late_nodes[index][:, None]], 1
         )
         masses = torch.cat([mass, (weight * moved.end)[:, None], (weight * moved.late)[:, None]], 1)
+        if (ratios := task.ratios(moved, index)) is not None:
+            own = ((moved.marks * ratios[:, :-1]) @ task.membership).mul_(goes)
+            masses = torch.cat([own, masses[:, -2:] * ratios[:, -1:]], 1)
+            is_open[-1] *= own / mass.clamp(min=1e-300)
         counts = (tracker.decided & tracker.given)[nodes] & ~tracker.decided[cursor.node, None]
         row, column = (counts & (masses > 0)).nonzero(as_tuple=True)
         by_event = column < len(example)
@@ -94,28 +119,24 @@ def restrict(
             mark = torch.cat([its_mark, mark[~by_event]])
             share = torch.cat([chances[each, its_mark], share[~by_event]])
             row, node, by_event = row[which], node[which], by_event[which]
-        value = _outcomes(tracker, after, row, node, by_event, mark, time)
-        decided.append(Decided(row, share, value))
-    needed = is_open[0] if len(is_open) == 1 else torch.stack(is_open).amax(0)
+        registers = after.registers[row]
+        if tracker.graph.clocks:
+            # Only an event stamps a clock. Its mark has decided whatever its fields are.
+            stamped = tracker.step(after.take(row), mark, time[row]).registers
+            registers = stamped.where(by_event[:, None], registers)
+        decided.append(Decided.at(tracker, Cursor(node, registers), row, share))
+    needed = is_open[0] if len(is_open) == 1 else torch.stack(is_open).amax(0).sign()
     children = ((needed * goes) @ task.membership.T).mul_(moved.marks)
     return Fork(children, mass, task.membership, time, tuple(waited), is_open), decided
 
 
-def _outcomes(
-    tracker: Tracker,
-    cursor: Cursor,
-    row: Tensor,
-    node: Tensor,
-    by_event: Tensor,
-    mark: Tensor,
-    time: Tensor,
-) -> Tensor:
-    """The value of each decided child; only one decided `by_event` has stamped a clock."""
-    before = cursor.take(row)
-    if not tracker.graph.clocks:
-        return tracker.outcome(Cursor(node, before.registers))
-    stamped = tracker.step(before, mark, time[row]).registers
-    return tracker.outcome(Cursor(node, torch.where(by_event[:, None], stamped, before.registers)))
+def _onward(tracker: Tracker, node: Tensor, marks: Tensor) -> Tensor:
+    """[rows, marks]: the node that each mark leads to; `node` itself if that rests on fields."""
+    if not tracker.graph.splits:
+        return tracker.next[node][:, tracker.mark_class[marks]]
+    nodes, place = node.unique(return_inverse=True)
+    fate = shared_fate(fates(tracker, nodes, marks), 2)
+    return nodes[:, None].where(fate == UNKNOWN, fate % len(tracker.decided))[place]
 
 
 def _thinned(chances: Tensor, row: Tensor, particles: Population, certain: bool) -> Tensor:

@@ -14,9 +14,8 @@ from pptpp.engines.genealogy import outcomes_of
 from pptpp.engines.lookahead.twisting import Tables, Twist
 from pptpp.engines.loop import Trajectory, run_round
 from pptpp.engines.step import Round, shares_first_call
-from pptpp.engines.task import Task, estimand
+from pptpp.engines.task import Task
 from pptpp.errors import Error
-from pptpp.estimates.estimators import shortfall
 from pptpp.estimates.outcomes import Outcomes, pool
 from pptpp.montecarlo import collapsed
 from pptpp.protocol.draws import learns_from_history
@@ -90,7 +89,7 @@ class Result:
     outcomes: list[Outcomes]
     calls: int = 0
     log_evidence: float = 0.0
-    unwatched: tuple[float, ...] = (0.0, 0.0)
+    unwatched: tuple[float, ...] = (0.0, 0.0, 0.0)
     path_calls: float = 0.0
     doubt: list[float] | None = None
     rounds: list[tuple[float, list[Outcomes]]] = field(default_factory=list)
@@ -181,9 +180,8 @@ class _Rounds:
 
     def _first_profile(self) -> Profile:
         """What a particle will cost. A pilot may be cut short, so nothing else of it is used."""
-        longest = max(query.graph.horizon[query.graph.start] for query in self.task.queries)
         calls = min(self.effort.budget * _PILOT_SHARE, _PILOT_CALLS)
-        if longest <= _SHORT or calls < _SHORT:
+        if self.task.longest <= _SHORT or calls < _SHORT:
             return Profile.flat(self.horizon.clamp(1, _SHORT), self.twist is not None)
         calls = min(calls, _FIRST_TRY / 4) if self.effort.precise else calls
         steps = self.horizon.clamp(1, _MOST_PILOT_STEPS).where(
@@ -265,8 +263,8 @@ class _Rounds:
             return 0.0
         if not effort.precise:
             return effort.budget
-        pairs = zip(map(estimand, self.task.queries), result.outcomes, strict=True)
-        short = max(shortfall(query, each, effort.rtol, effort.atol) for query, each in pairs)
+        task, tolerances = self.task, (effort.rtol, effort.atol)
+        short = max(task.shortfall(part, result.outcomes, *tolerances) for part in task.parts)
         if short <= 1:
             return 0.0
         most = _MOST_GROWTH / (4 if self.engine.selection.looks_ahead else 1)
@@ -283,8 +281,7 @@ def _settled(task: Task) -> list[list[Outcomes | None]]:
     """[case][query]: the outcomes where the history has decided the query already."""
     by_query = []
     for tracker, cursor in zip(task.trackers, task.cursors, strict=True):
-        node = cursor.node
-        columns = (tracker.decided[node], tracker.given[node], tracker.outcome(cursor))
+        columns = (tracker.decided[cursor.node], tracker.holds(cursor), tracker.outcome(cursor))
         cases = zip(*(column.tolist() for column in columns), strict=True)
         by_query.append([Outcomes.settled(*case) if decided else None for decided, *case in cases])
     return [list(case) for case in zip(*by_query, strict=True)]

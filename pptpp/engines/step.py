@@ -5,20 +5,21 @@ from functools import partial
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from pptpp.engines.budget.schedule import Progress, Schedule
 from pptpp.engines.children import Children, Kept
 from pptpp.engines.engine import Engine
+from pptpp.engines.extending import complete, update
 from pptpp.engines.genealogy import Generation
 from pptpp.engines.lookahead.twisting import Twist
+from pptpp.engines.plans import PlannedTransition
 from pptpp.engines.population import Population
-from pptpp.engines.restricting import Fork, restrict
+from pptpp.engines.restricting import Decided, Fork, restrict
 from pptpp.engines.task import Task
 from pptpp.errors import Error
-from pptpp.estimates.outcomes import OPEN
+from pptpp.estimates.outcomes import GIVEN, MISSING, OPEN
 from pptpp.montecarlo import Streams
-from pptpp.protocol.latents import stream_scores
-from pptpp.protocol.replay import Drawn
 from pptpp.protocol.transition import NextGap, Transition
 
 # A silence longer than any in the training log is an ordinary light tail, and is left to the model,
@@ -45,8 +46,9 @@ class Round:
 class Position:
     """A round between two steps: its `particles`, its `progress`, and the look-ahead's `twist`.
 
-    `unwatched` [cases, 2] is the probability met so far in silences longer than the training log's:
-    where no deadline bounds them, and where one does. A case that was stopped was on course to need
+    `unwatched` [cases, 3] is the probability met so far in what the model has hardly seen: silences
+    longer than the training log's where no deadline bounds them, those where one does, and events
+    that a plan forces. A case that was stopped was on course to need
     `remaining` more steps to reach its deadline.
     """
 
@@ -59,7 +61,7 @@ class Position:
 
 def shares_first_call(task: Task, engine: Engine) -> bool:
     """Whether all first particles of a case have one transition, so that one call serves them."""
-    return engine.proposal.restricts and not (task.sites.timed or task.sites.latent)
+    return engine.proposal.restricts and not (task.sites.timed or task.sites.latent or task.arms)
 
 
 def step(setting: Round, before: Position) -> tuple[Position, Generation]:
@@ -72,6 +74,9 @@ def step(setting: Round, before: Position) -> tuple[Position, Generation]:
     if twist is not None:
         twist = twist.observe(before.progress.steps, cases, moved)
     moved, withheld, unwatched = _within_the_watch(task, particles, moved, limit, before.unwatched)
+    if isinstance(moved, PlannedTransition):
+        forced = cases.sum(particles.weight * moved.goes * moved.strange)
+        unwatched = unwatched + pad(forced[:, None], (2, 0))
 
     fork, decided = restrict(task, particles, moved, late_nodes, setting.certain)
     gain = torch.stack([each.totals(rows) for each in decided], 1)
@@ -83,17 +88,32 @@ def step(setting: Round, before: Position) -> tuple[Position, Generation]:
     kept, stopped = _select(setting, particles, moved, fork, score, progress)
     gain[..., OPEN], unsure = _left_out(setting, particles, fork, kept, stopped)
     gain[..., OPEN] += withheld
+
+    born = complete(task, particles, moved, fork, kept, setting.engine.proposal.restricts)
+    if task.sites.fields:
+        calls = calls + cases.take(kept.row).sizes * (task.sites.event_calls - 1)
+        if born.decided:
+            decided = [Decided.join(each) for each in zip(decided, born.decided, strict=True)]
+            more = torch.stack([each.totals(rows) for each in born.decided], 1)
+            gain, more = gain + more, cases.sum(more)
+            totals = (
+                totals[0] + more,
+                (totals[1] - more[..., GIVEN] - more[..., MISSING]).clamp(min=0),
+            )
+        progress = before.progress.after(task.queries, calls, *totals, horizon)
+    kept = born.kept
     control = gain.new_zeros(rows, len(task.queries), 2)
     if twist is not None and expected is not None:
         control = expected * ~stopped[cases.index, None, None] - twist.expected
         twist = twist.advance(fork, kept)
 
-    after = _update(setting, particles, moved, fork, kept, progress.steps)
-    if task.sites.event_calls > 1:
-        progress = replace(progress, spent=progress.spent + after.cases.sizes)
+    after = update(task, particles, moved, born, setting.streams.at(progress.steps))
     # Only a distribution or a quantile needs each value, and not just their totals.
     pairs = zip(task.queries, decided, strict=True)
-    leaves = [each if query.kind in ("distribution", "quantile") else None for query, each in pairs]
+    leaves = [
+        each.take(~each.value.isnan()) if query.kind in ("distribution", "quantile") else None
+        for query, each in pairs
+    ]
     record = Generation(
         cases, particles.whole, leaves, gain, control, unsure, kept, progress.masses
     )
@@ -138,6 +158,7 @@ def _emit(
     if ratios and isinstance(ratio := ratios[0], Tensor):
         # An opening event has no gap to propose, and neither has a particle that cannot go on.
         plain = (moved.goes == 0) | (False if window.opening is None else window.opening)
+        plain = plain if moved.stopped is None else plain | moved.stopped
         moved = replace(moved, goes=moved.goes * ratio.masked_fill(plain, 1))
     return moved, cases.sizes
 
@@ -156,11 +177,16 @@ def _within_the_watch(
     beyond = beyond * (beyond > TAIL_OF_A_STEP)
     limit = torch.full_like(beyond, torch.inf) if limit is None else limit
     kinds = torch.stack([limit == torch.inf, limit.isfinite() & (limit > longest)], 1)
-    unwatched = unwatched + cases.sum((particles.weight * beyond)[:, None] * kinds)
+    if moved.stopped is not None and moved.next_gap.high is not None:
+        # A planned event bounds a wait as a deadline does.
+        kinds &= (moved.next_gap.high > longest)[:, None] & ~moved.stopped[:, None]
+    unwatched = unwatched + cases.sum((particles.weight * beyond)[:, None] * pad(kinds, (0, 1)))
     matters = (unwatched[:, 0] > TAIL_OF_A_CASE)[cases.index]
     out = kinds[:, 0] & matters & (beyond > 0) & (moved.gap > longest)
     is_open = [~t.decided[c.node] for t, c in zip(task.trackers, particles.cursors, strict=True)]
     withheld = (particles.weight * moved.goes * out)[:, None] * torch.stack(is_open, 1)
+    if moved.ratios is not None:
+        withheld = withheld * (moved.marks[..., None] * moved.ratios[:, :-1]).sum(1)
     return replace(moved, goes=moved.goes * ~out), withheld, unwatched
 
 
@@ -224,32 +250,3 @@ def _pace(task: Task, position: Position, limit: Tensor) -> Tensor:
     passed = particles.cases.sum(particles.time - task.present.last[particles.cases.index])
     steps = particles.cases.sum(limit.clamp(min=0)) / passed * position.progress.steps
     return steps.nan_to_num(posinf=0.0)
-
-
-def _update(
-    setting: Round, particles: Population, moved: Transition, fork: Fork, kept: Kept, steps: int
-) -> Population:
-    task, row, streams = setting.task, kept.row, setting.streams.at(steps)
-    cases, runs = particles.cases.take(row), particles.runs.take(row)
-    state = task.model.select(particles.state, row) if len(row) else None
-    drawn = Drawn(task.model, lambda site: streams.uniforms(site, cases.index, cases.rank))
-    event = moved.events(task.model, state, row, kept.mark, drawn)
-    cursors = tuple(
-        tracker.step(cursor.take(row), kept.mark, fork.time[row])
-        for tracker, cursor in zip(task.trackers, fork.cursors, strict=True)
-    )
-    if len(row):
-        scores = stream_scores(streams, cases.index, cases.rank)
-        state = moved.update(task.model, task.sites, state, row, event, scores)
-    return Population(
-        state=state,
-        weight=kept.weight,
-        time=event.time,
-        window=particles.window.after(moved, row, event),
-        cursors=cursors,
-        whole=particles.whole[row] & (kept.chance == 1),
-        cases=cases,
-        runs=runs,
-        run_cases=particles.run_cases,
-        streams=streams,
-    )

@@ -1,5 +1,6 @@
 """A batch of cases, and the queries that share its paths."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -7,23 +8,32 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pptpp.engines.plans import Arms, first_window
 from pptpp.engines.population import Population
 from pptpp.engines.tracker import Cursor, Tracker
-from pptpp.estimates.estimators import Estimand
+from pptpp.estimates.contrasts import contrast
+from pptpp.estimates.estimators import Estimand, shortfall, too_wide
+from pptpp.estimates.outcomes import SUM, Outcomes
 from pptpp.protocol import Model, Sites, State
 from pptpp.protocol.present import Present
+from pptpp.protocol.transition import Transition, Window
 from pptpp.query import Compiled
 
 
 @dataclass(frozen=True)
 class Task:
-    """`queries` all have one scope, and each has its tracker."""
+    """`queries` all have one scope, and each has its tracker. `arms` holds their plans.
+
+    With an `operator`, there are two of them, and what is wanted is their difference or ratio.
+    """
 
     model: Model
     sites: Sites
     queries: tuple[Compiled, ...]
     trackers: tuple[Tracker, ...]
     present: Present
+    arms: Arms | None = None
+    operator: str | None = None
 
     def take(self, cases: Tensor) -> "Task":
         return replace(self, present=self.present.take(cases))
@@ -31,6 +41,25 @@ class Task:
     @cached_property
     def state(self) -> State:
         return self.present.state(self.model)
+
+    @cached_property
+    def window(self) -> Window:
+        """What each case's first step is conditioned on, and the plans that it follows."""
+        return first_window(self.present, self.model, self.sites, self.arms, self.queries[0].scope)
+
+    def ratios(self, moved: Transition, query: int) -> Tensor | None:
+        """[rows, marks + 1]: from a child's weight to that under the query's plan; None if 1."""
+        several = moved.ratios is not None and moved.ratios.shape[2] > 1
+        return moved.ratios[..., query] if moved.ratios is not None and several else None
+
+    @cached_property
+    def splits_alike(self) -> bool:
+        """Whether the queries read fields, and all cut them into the same cells."""
+        first, *others = (query.graph.splits for query in self.queries)
+        return bool(first) and all(
+            each.keys() == first.keys() and all(map(np.array_equal, each.values(), first.values()))
+            for each in others
+        )
 
     @cached_property
     def zero(self) -> Tensor:
@@ -54,13 +83,49 @@ class Task:
             return None, [cursor.node for cursor in particles.cursors]
         each = [t.last_moment(c) for t, c in zip(self.trackers, particles.cursors, strict=True)]
         moment = torch.stack([moment for moment, _ in each]).amax(0)
+        if self.arms is not None:
+            # A plan may turn a late event into an ending, or the reverse, so both must agree.
+            for (_, late), tracker, cursor in zip(
+                each, self.trackers, particles.cursors, strict=True
+            ):
+                moment = moment.where(late == tracker.ending[cursor.node], torch.inf)
         limit = moment + self.zero[particles.cases.index] - particles.time
         return limit if moment.isfinite().any() else None, [node for _, node in each]
 
     def horizon(self, cursors: tuple[Cursor, ...]) -> Tensor:
-        """The most further events that each row can need."""
+        """The most further steps that each row can need."""
         each = [t.horizon[cursor.node] for t, cursor in zip(self.trackers, cursors, strict=True)]
-        return each[0] if len(each) == 1 else torch.stack(each).amax(0)
+        return self._steps(each[0] if len(each) == 1 else torch.stack(each).amax(0))
+
+    @property
+    def longest(self) -> float:
+        """The most steps that a new case can need."""
+        return float(self._steps(max(t.horizon[t.graph.start] for t in self.trackers)))
+
+    def _steps(self, events: Tensor) -> Tensor:
+        if any(query.graph.splits for query in self.queries):
+            # The last event's children live on, to have their fields drawn.
+            events = events + (events > 0)
+        # Under a plan, any number of idle steps may come before an event.
+        return events.where(events == 0, torch.inf) if self.arms and self.sites.timed else events
+
+    @property
+    def parts(self) -> list[slice]:
+        """The queries that make up each answer."""
+        return (
+            [slice(0, 2)]
+            if self.operator
+            else [slice(at, at + 1) for at in range(len(self.queries))]
+        )
+
+    def shortfall(
+        self, part: slice, outcomes: Sequence[Outcomes], rtol: float | None, atol: float | None
+    ) -> float:
+        """Half the 95% interval of the answer that `part` makes up, over the tolerance."""
+        wanted, outcomes = list(map(estimand, self.queries[part])), outcomes[part]
+        if self.operator and all(each.raw[SUM] for each in outcomes):
+            return too_wide(contrast(self.operator, wanted, outcomes), rtol, atol)
+        return max(shortfall(*pair, rtol, atol) for pair in zip(wanted, outcomes, strict=True))
 
     @cached_property
     def classes(self) -> tuple[Tensor, Tensor]:

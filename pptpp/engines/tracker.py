@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pptpp.protocol import Histories
+from pptpp.protocol import Event, Histories
 from pptpp.protocol.present import Present
 from pptpp.query import Graph
 from pptpp.query.deadlines import Facts
@@ -27,6 +27,11 @@ class Cursor:
 
     def take(self, rows: Tensor) -> "Cursor":
         return Cursor(self.node[rows], self.registers[rows])
+
+    def where(self, chosen: Tensor, other: "Cursor") -> "Cursor":
+        """These rows where `chosen`, and those of `other` elsewhere."""
+        registers = self.registers.where(chosen[:, None], other.registers)
+        return Cursor(self.node.where(chosen, other.node), registers)
 
 
 class Tracker:
@@ -134,6 +139,11 @@ class Tracker:
             registers = torch.where(self.stamps[edge], stamp, registers)
         return Cursor(self.reach(self.next[edge]), registers)
 
+    def after(self, cursor: Cursor, event: Event, zero: Tensor | float = 0.0) -> Cursor:
+        """`wait` for each event, and `step`. The query counts time from `zero`."""
+        time = event.time - zero
+        return self.step(self.wait(cursor, time), event.mark, time, event.fields)
+
     def follow(self, histories: Histories, facts: Facts | None = None) -> Cursor:
         """The cursors after whole histories, timed from the cases' starts."""
         cursor = self.start(len(histories.length), facts)
@@ -142,9 +152,7 @@ class Tracker:
             rows = ((histories.length > position) & ~self.decided[node]).nonzero()[:, 0]
             if not len(rows):
                 break
-            event = histories.event(rows, position)
-            waited = self.wait(cursor.take(rows), event.time)
-            moved = self.step(waited, event.mark, event.time, event.fields)
+            moved = self.after(cursor.take(rows), histories.event(rows, position))
             node[rows], registers[rows] = moved.node, moved.registers
         return cursor
 

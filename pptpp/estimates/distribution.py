@@ -29,7 +29,7 @@ class Distribution(Run):
     @property
     def discrete(self) -> bool:
         """Whether the outcomes are marks or whole numbers, and so have a `pmf`."""
-        return self._estimand.measure != "time"
+        return self._estimand.measure not in ("time", "value")
 
     @property
     def undecided(self) -> float:

@@ -93,6 +93,11 @@ def shortfall(query: Estimand, outcomes: Outcomes, rtol: float | None, atol: flo
         found = min(sides, key=lambda side: abs(side.value - 0.5))
     else:
         found = estimate(query, outcomes, warn=False)
+    return too_wide(found, rtol, atol)
+
+
+def too_wide(found: Estimate, rtol: float | None, atol: float | None) -> float:
+    """Half the 95% interval over the tolerance."""
     low, high = found.interval
     if low == high or found.value == math.inf:
         return 0.0
@@ -115,8 +120,7 @@ def mean(outcomes: Outcomes, bounds: tuple[float, float] = _UNIT_RANGE) -> Estim
         return Estimate(lower, math.nan, (lower, upper), lower, upper, undecided)
 
     units = outcomes.units
-    parts = outcomes.deviations(units[:, SUM] - value * (units[:, GIVEN] + units[:, OPEN])) / weight
-    stderr, below, above = _spread(parts)
+    stderr, below, above = spread(residuals(outcomes, value))
     least = _ROUNDING * abs(value)
     stderr, below, above = max(stderr, least), max(below, 2 * least), max(above, 2 * least)
 
@@ -131,11 +135,18 @@ def mean(outcomes: Outcomes, bounds: tuple[float, float] = _UNIT_RANGE) -> Estim
         notes = ("Few paths, or none, showed the rarer outcome, so the error bar is a rough one.",)
     if undecided:
         # The open paths may end anywhere, and so may those that their own error leaves in doubt.
-        opened = _spread(outcomes.deviations(units[:, OPEN]) / weight)[2]
+        opened = spread(outcomes.deviations(units[:, OPEN]) / weight)[2]
         above += max(high, 0.0) * (undecided + opened)
         below -= min(low, 0.0) * (undecided + opened)
     interval = (max(value - below, lower), min(value + above, upper))
     return Estimate(value, stderr, interval, lower, upper, undecided, notes=notes)
+
+
+def residuals(outcomes: Outcomes, value: float) -> np.ndarray:
+    """By unit, numbers whose squares sum to the variance of a mean that came out as `value`."""
+    total, units = outcomes.total if outcomes.total[GIVEN] > 0 else outcomes.raw, outcomes.units
+    own = units[:, SUM] - value * (units[:, GIVEN] + units[:, OPEN])
+    return outcomes.deviations(own) / (total[GIVEN] + total[OPEN])
 
 
 def _unseen(outcomes: Outcomes, bound: float, reach: float) -> float:
@@ -163,7 +174,7 @@ def _certain_bounds(outcomes: Outcomes, bounds: tuple[float, float]) -> tuple[fl
     return max(low, bounds[0]), min(high, bounds[1])
 
 
-def _spread(parts: np.ndarray) -> tuple[float, float, float]:
+def spread(parts: np.ndarray) -> tuple[float, float, float]:
     """The standard error that `parts` make up, and a 95% interval's reach below and above.
 
     Student's t, with Satterthwaite's degrees of freedom, reaches further on the side of the skew.

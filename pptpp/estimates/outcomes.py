@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 # The columns of every total: Σ weight × outcome where the condition held and the outcome is
-# finite; the weight on which the condition held; the part of that on `never`; the weight left open.
-SUM, GIVEN, NEVER, OPEN = range(4)
+# finite; the weight on which the condition held; the part of that on `never`; the weight left open;
+# the weight on which the condition held but the term had no value, which is in no other column.
+COLUMNS = 5
+SUM, GIVEN, NEVER, OPEN, MISSING = range(COLUMNS)
 
 
 @dataclass(frozen=True)
@@ -22,13 +24,13 @@ class Leaves:
 
 @dataclass(frozen=True)
 class Outcomes:
-    """`total` estimates the four columns; `raw` is the same without the control variate.
+    """`total` estimates the columns; `raw` is the same without the control variate.
 
-    `units` [units, 4] are the sampled parts of `total`. They are independent, and alike within a
-    `stratum`; one that is alone in its stratum counts as all error. `gains` [paths, 4] are what
-    single sampled paths added to `raw`. `sure` is the part of `raw` that no sampling touched, and
-    `unsure` the probability that it leaves over. About `size` paths were sampled, perhaps
-    `steered` towards the outcome.
+    `units` [units, columns] are the sampled parts of `total`. They are independent, and alike
+    within a `stratum`; one that is alone in its stratum counts as all error. `gains` [paths,
+    columns] are what single sampled paths added to `raw`. `sure` is the part of `raw` that no
+    sampling touched, and `unsure` the probability that it leaves over. About `size` paths were
+    sampled, perhaps `steered` towards the outcome.
     """
 
     total: np.ndarray
@@ -45,10 +47,11 @@ class Outcomes:
     @staticmethod
     def settled(given: bool, value: float) -> "Outcomes":
         """For a query that the history has decided."""
+        missing, given = given and np.isnan(value), given and not np.isnan(value)
         never = given and value == np.inf
-        total = np.array([0.0 if never or not given else value, given, never, 0.0])
+        total = np.array([0.0 if never or not given else value, given, never, 0.0, missing])
         leaves = Leaves(*(np.array([part])[: int(given)] for part in (value, 1.0, -1, True)))
-        none = np.zeros((0, 4))
+        none = np.zeros((0, COLUMNS))
         return Outcomes(total, total, none, np.zeros(0, int), none, total, 0.0, 0, leaves)
 
     @property
@@ -139,7 +142,7 @@ def mixture(draws: Sequence[Outcomes], weights: np.ndarray) -> Outcomes:
         units=units,
         stratum=np.zeros(len(units), int),
         gains=np.concatenate([share * each.gains for each, share in shared]),
-        sure=np.zeros(4),
+        sure=np.zeros(COLUMNS),
         unsure=1.0,
         size=sum(each.size for each in draws),
         leaves=Leaves(*map(np.concatenate, zip(*parts, strict=True))) if parts else None,

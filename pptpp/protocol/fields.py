@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.distributions import constraints
+from torch.distributions import MixtureSameFamily, constraints
 
 from pptpp.errors import Error, quoted
 from pptpp.montecarlo import from_scores
@@ -76,9 +76,19 @@ def filled(law: Any, values: Tensor) -> Tensor:
 def support_of(law: Any) -> Any:
     """The constraint on a number; any real if `law` states none."""
     try:
-        return law.support
+        support = law.support
     except NotImplementedError:
         return constraints.real
+    if isinstance(law, MixtureSameFamily):
+        # Its own constraint wants a value inside every component.
+        support = support_of(law.component_distribution)
+        return support if is_constant(support) else constraints.real
+    return support
+
+
+def is_constant(support: Any) -> bool:
+    """Whether a constraint is the same in every state."""
+    return not any(isinstance(bound, Tensor) for bound in vars(support).values())
 
 
 def cdf(law: Any, value: Tensor) -> Tensor:

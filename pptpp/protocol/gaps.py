@@ -213,11 +213,19 @@ class GenericGap:
         return value if value.isfinite().any() else None
 
     def draw(self, uniform: Tensor, low: Tensor | None, high: Tensor | None) -> Tensor:
-        log_low = 0.0 if low is None else self.log_survival(low)
-        log_high = -math.inf if high is None else self.log_survival(high)
-        target = _between(uniform, log_low, log_high)
-        if hasattr(self.distribution, "invert_survival"):
-            return _within(self.distribution.invert_survival(target).double(), low, high)
-        gap = bisect(self.log_survival, target, math.log(1e30))
-        # Comparisons with NaN are all false, which would pass for a very short gap.
-        return _within(torch.where(self.log_survival(gap).isnan(), math.nan, gap), low, high)
+        if not hasattr(self.distribution, "invert_survival"):
+            return by_bisection(self, uniform, low, high)
+        target = _target(self, uniform, low, high)
+        return _within(self.distribution.invert_survival(target).double(), low, high)
+
+
+def _target(gaps: Gap, uniform: Tensor, low: Tensor | None, high: Tensor | None) -> Tensor:
+    log_low = 0.0 if low is None else gaps.log_survival(low)
+    return _between(uniform, log_low, -math.inf if high is None else gaps.log_survival(high))
+
+
+def by_bisection(gaps: Gap, uniform: Tensor, low: Tensor | None, high: Tensor | None) -> Tensor:
+    """`Gap.draw`, from the survival function alone."""
+    gap = bisect(gaps.log_survival, _target(gaps, uniform, low, high), math.log(1e30))
+    # Comparisons with NaN are all false, which would pass for a very short gap.
+    return _within(torch.where(gaps.log_survival(gap).isnan(), math.nan, gap), low, high)

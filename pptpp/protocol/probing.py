@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from pptpp.errors import Error, quoted, suggestion
 from pptpp.montecarlo import from_scores
-from pptpp.protocol.fields import quantile, support_of
+from pptpp.protocol.fields import is_constant, quantile, support_of
 from pptpp.protocol.isolation import Fixed, running
 from pptpp.protocol.latents import Latents
 from pptpp.protocol.priors import draw_priors, hold, priors
@@ -94,7 +94,7 @@ class _ProbedFields(Drawn):
         self.supports: dict[str, Any] = {}
 
     def _number(self, name: str, law: Any, uniform: Tensor) -> Tensor:
-        if not tensors_of(list(vars(support := support_of(law)).values())):
+        if is_constant(support := support_of(law)):
             self.supports[name] = support
         try:
             return quantile(law, uniform)

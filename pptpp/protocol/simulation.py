@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -122,8 +122,18 @@ class Futures:
     ended: np.ndarray
 
 
-def draw_futures(model: Model, sites: Sites, present: Present, count: int, stop: float) -> Futures:
-    """`count` futures of the one case of `present`, up to the time `stop`."""
+def draw_futures(
+    model: Model,
+    sites: Sites,
+    present: Present,
+    count: int,
+    stop: float,
+    window_of: Callable[[Present, Model, Sites], Window],
+) -> Futures:
+    """`count` futures of the one case of `present`, up to the time `stop`.
+
+    `window_of` gives the first window, and so any plan that they follow.
+    """
     events, known = present.histories.events, int(present.histories.length[0])
     total = count * known
     _check_size(max(total, count), 0)
@@ -136,7 +146,7 @@ def draw_futures(model: Model, sites: Sites, present: Present, count: int, stop:
         for batch, stepped, own, cases in batches:
             streams, time = own.streams.at("batch", int(batch[0])), own.last[cases.index]
             state = _states(stepped, sites, own, batch, cases, streams)
-            window = own.window(model, sites).take(cases.index)
+            window = window_of(own, model, sites).take(cases.index)
             strides = walk(stepped, sites, state, time, window, streams, stop, cases=cases)
             for step, stride in enumerate(strides):
                 goes, path = stride.goes, batch[stride.path]

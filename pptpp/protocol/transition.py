@@ -11,6 +11,7 @@ for `s`, and whose gaps matter up to `d`, has three ways to go:
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -40,7 +41,7 @@ class Window:
     limit: Tensor | None = None
     opening: Tensor | None = None
 
-    def take(self, rows: Tensor) -> "Window":
+    def take(self, rows: Tensor) -> Self:
         parts = {name: part for name, part in vars(self).items() if isinstance(part, Tensor)}
         return replace(self, **{name: part[rows] for name, part in parts.items()})
 
@@ -170,8 +171,12 @@ class Transition:
     """Each row's chances, given its silence, of an `end`, a `late` event and one that `goes` on.
 
     For the last: its `gap` (0 for a tie), the gap as the model has `seen` it, its `time`, and the
-    chances of its `marks` [rows, marks]. `next_gap` is None without time. Under a plan, a row
-    that is `idle` has no event, whatever its mark: it has waited until `time`, and waits on.
+    chances of its `marks` [rows, marks]. `next_gap` is None without time.
+
+    The rest is None without a plan. A row that is `idle` has no event, whatever its mark: it has
+    waited until `time`, and waits on. One that was `stopped` at a planned time drew no gap.
+    `ratios` [rows, marks + 1, arms] turn a weight into that under each of the plans, after an event
+    of each mark or after none.
     """
 
     end: Tensor
@@ -183,6 +188,8 @@ class Transition:
     marks: Tensor
     next_gap: NextGap | None = None
     idle: Tensor | None = None
+    stopped: Tensor | None = None
+    ratios: Tensor | None = None
 
     def take(self, rows: Tensor) -> "Transition":
         """The transitions of `rows`, for a model without time."""

@@ -101,3 +101,8 @@ class Contrast:
     @property
     def scope(self) -> tree.Scope:
         return self.parts[0].scope
+
+    @property
+    def kind(self) -> tree.Kind:
+        """It is one number, which need not lie between 0 and 1."""
+        return "mean"

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from pptpp.estimates.outcomes import GIVEN, SUM
+from pptpp.estimates.outcomes import COLUMNS, GIVEN, SUM
 from pptpp.query import Compiled
 
 # While much is at stake a case keeps this many particles, so that what is open when the budget
@@ -72,7 +72,7 @@ class Progress:
     """A round after `steps` steps. Each tensor has the cases first.
 
     A case has `spent` model calls, and needs at most `horizon` more steps. For each query it has
-    `banked` the four totals of `Outcomes`, and a particle has `lasted` so many steps on average.
+    `banked` the totals of `Outcomes`, and a particle has `lasted` so many steps on average.
     `masses` [cases, queries, 3] is the probability that is open, that said yes, and that said no.
     `first_open` is what the first step left open.
     """
@@ -87,7 +87,7 @@ class Progress:
 
     @staticmethod
     def at_start(spent: Tensor, queries: int) -> "Progress":
-        banked = spent.new_zeros(len(spent), queries, 4)
+        banked = spent.new_zeros(len(spent), queries, COLUMNS)
         one = banked[..., 0] + 1
         return Progress(0, spent, spent + math.inf, banked, one, banked[..., :3], one)
 

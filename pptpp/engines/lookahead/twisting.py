@@ -108,7 +108,7 @@ class Twist:
     @staticmethod
     def of(task: Task, budget: int, tables: Tables | None) -> "Twist | None":
         """None if no query has a look-ahead."""
-        if not any(map(can_look_ahead, task.queries)):
+        if task.arms or not any(map(can_look_ahead, task.queries)):
             return None
         limit = None
         if tables is not None:
@@ -131,7 +131,7 @@ class Twist:
     @property
     def foresees(self) -> bool:
         """Whether the look-ahead predicts the value of every query."""
-        return all(map(predicts_value, self.task.queries))
+        return all(predicts_value(each) and can_look_ahead(each) for each in self.task.queries)
 
     def begin(self, case: Tensor) -> "Twist":
         """At the start of a round whose first particles belong to `case`."""

@@ -1,0 +1,55 @@
+"""The difference or the ratio of two means that were estimated on the same paths.
+
+With r_u and s_u the residuals of the means a and b in unit u (see `estimators`), that of a - b is
+r_u - s_u, and by the delta method that of a / b is (r_u - s_u a / b) / b. What the two share
+cancels in each unit, and so leaves the error.
+"""
+
+import math
+from collections.abc import Sequence
+
+from pptpp.errors import Error
+from pptpp.estimates.estimators import Estimand, Estimate, estimate, residuals, spread
+from pptpp.estimates.outcomes import Outcomes
+
+_ALL = (-math.inf, math.inf)
+
+
+def contrast(operator: str, queries: Sequence[Estimand], outcomes: Sequence[Outcomes]) -> Estimate:
+    """The first mean minus ("-") or over ("/") the second."""
+    a, b = both = [estimate(query, each) for query, each in zip(queries, outcomes, strict=True)]
+    notes, undecided = tuple(dict.fromkeys(a.notes + b.notes)), max(a.undecided, b.undecided)
+    if operator == "/" and b.value == 0:
+        raise Error("The second part of this ratio came out as 0. Ask for the difference.")
+    if not math.isfinite(a.value + b.value):
+        return Estimate(math.nan, math.nan, _ALL, *_ALL, undecided, notes=notes)
+    value = a.value - b.value if operator == "-" else a.value / b.value
+    if all(each.exact for each in outcomes):
+        return Estimate(value, 0.0, (value, value), value, value, 0.0)
+
+    slopes = (1.0, -1.0) if operator == "-" else (1 / b.value, -value / b.value)
+    sampled = [each for each in zip(slopes, both, outcomes, strict=True) if each[2].sampled]
+    parts = [slope * residuals(own, found.value) for slope, found, own in sampled]
+    stderr, below, above = spread(sum(parts[1:], parts[0]))
+    # The two may differ only in futures too rare to have been drawn: allow for one such path, or
+    # for all the error of a part that has itself hardly seen its outcome.
+    least = math.hypot(
+        *(
+            slope * found.stderr / (1 if found.notes else math.sqrt(own.size))
+            for slope, found, own in sampled
+        )
+    )
+    unknown = sum(
+        abs(slope) * found.undecided * (query.bounds[1] - query.bounds[0])
+        for slope, found, query in zip(slopes, both, queries, strict=True)
+        if found.undecided
+    )
+    below, above = (max(side, 3 * least) + unknown for side in (below, above))
+    lower, upper = _ALL
+    if operator == "-":
+        lower, upper = (queries[0].bounds[side] - queries[1].bounds[1 - side] for side in (0, 1))
+    elif b.interval[0] <= 0 <= b.interval[1]:
+        below = above = math.inf
+        notes += ("The second part may be 0, so the ratio may be anything. Raise the budget.",)
+    interval = (max(value - below, lower), min(value + above, upper))
+    return Estimate(value, max(stderr, least), interval, lower, upper, undecided, notes=notes)
