@@ -25,7 +25,11 @@ ASSUMPTION = (
 # A probability is a fair lower bound until the budget leaves more than the second share open.
 _OPEN_MEAN, _OPEN_PROBABILITY = 0.01, 0.5
 # A plan is flagged if at least this share of futures has an event that the model finds strange.
-_STRANGE_SHARE = 0.2
+STRANGE_SHARE = 0.2
+STRANGE = (
+    "The plan forces an event that the model has hardly seen in such a state, so what follows it "
+    "is a guess."
+)
 
 
 def reply(solver: Solver, task: Task, result: Result, index: int, text: str, now: Any) -> Reply:
@@ -122,9 +126,8 @@ def _unseen_notes(model: Model, result: Result) -> list[str]:
     notes = (
         f"{opening}, so what the model puts beyond that is undecided.",
         f"{opening}, and the deadline reaches beyond that, where the model extrapolates.",
-        "The plan forces an event that the model has hardly seen in such a state, so what follows "
-        "it is a guess.",
+        STRANGE,
     )
-    limits = TAIL_OF_A_CASE, TAIL_OF_A_CASE, _STRANGE_SHARE
+    limits = TAIL_OF_A_CASE, TAIL_OF_A_CASE, STRANGE_SHARE
     each = zip(notes, result.unwatched, limits, strict=True)
     return [note for note, mass, limit in each if mass > limit]

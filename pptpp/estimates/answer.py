@@ -95,6 +95,8 @@ class Answer(Estimate, Run):
             return f"{self.value:.7g}{unit} exactly"
         if math.isnan(self.stderr):
             return f"between {self.lower:.6g} and {self.upper:.6g}{unit} for certain"
+        if self.interval[0] == self.interval[1]:
+            return f"{self.value:.7g}{unit}  (95%: the same)"
         low, high = (_to_the_place(end, self.stderr) for end in self.interval)
         text = f"{plus_minus(self.value, self.stderr)}{unit}  (95%: {low} to {high})"
         if self.unit and suited(self.value, self.unit) != self.unit:

@@ -16,7 +16,7 @@ import numpy as np
 from pptpp.estimates.answer import Answer
 from pptpp.estimates.distribution import LEVELS, MOST_OUTCOMES, Distribution
 from pptpp.estimates.estimators import Estimand, Estimate, estimate, quantile
-from pptpp.estimates.outcomes import Leaves, Outcomes
+from pptpp.estimates.outcomes import COLUMNS, GIVEN, NEVER, SUM, Leaves, Outcomes
 
 # Sums of real numbers that differ by less than this share count as equal.
 _ROUNDING = 1e-9
@@ -54,12 +54,13 @@ class Draws:
         if self.exact:
             return Outcomes.settled(True, self.bounds[0])
         count, never = len(self.value), self.value == math.inf
-        columns = [np.where(never, 0.0, self.value), np.ones(count), never, np.zeros(count)]
-        gains, unit = np.stack(columns, 1) / count, np.unique(self.unit, return_inverse=True)[1]
+        gains, unit = np.zeros((count, COLUMNS)), np.unique(self.unit, return_inverse=True)[1]
+        gains[:, SUM] = np.where(never, 0.0, self.value) / count
+        gains[:, GIVEN], gains[:, NEVER] = 1 / count, never / count
         units = np.stack([np.bincount(unit, column) for column in gains.T], 1)
         leaves = Leaves(self.value, np.full(count, 1 / count), unit, np.zeros(count, bool))
         total, stratum = units.sum(0), np.zeros(len(units), int)
-        return Outcomes(total, total, units, stratum, gains, np.zeros(4), 1.0, count, leaves)
+        return Outcomes(total, total, units, stratum, gains, np.zeros(COLUMNS), 1.0, count, leaves)
 
     def mean(self) -> Estimate:
         """The mean, whose interval allows for one case more than any draw has shown."""

@@ -52,11 +52,7 @@ def backtest_total(
     reach = max(_window(each, log, end) / factor, arrivals)
     step = _step(past, reach)
     if now is None:
-        # On a clock of whole days, noon stays clear of midnight as summer time moves it.
-        last = past.later(end, -(reach or step) - model.conventions.tick / factor / 2)
-        backs = range(most)[::-1]
-        dates = np.array([past.later(last, -back * step) for back in backs])
-        dates = dates[dates >= past.later(log.origin.min(), 2 * step)]
+        dates = _last_dates(past, reach or step, step, most)
     elif isinstance(now, pd.Series | Mapping):
         raise Error("A total is scored at dates that all cases share. Give `now` as a list.")
     else:
@@ -120,6 +116,18 @@ def _step(past: PastTotals, reach: float) -> float:
         week = convert(1, "w", log.unit or "h")
         return max(math.ceil(reach / week - 1e-6), 1) * week
     return reach or float(past.end - log.origin.min()) / DATES or 1.0
+
+
+def _last_dates(past: PastTotals, reach: float, step: float, count: int) -> np.ndarray:
+    """Up to `count` dates, `step` apart, that have two such steps before them and `reach` after."""
+    log = past.log
+    # The last window ends before the watch does, where another event might tie. On a clock of
+    # whole days that is at noon, which stays clear of midnight as summer time moves it.
+    margin = past.model.conventions.tick / unit_factor(past.model, log) / 2 or 1e-6 * step
+    last = past.later(past.end, -reach - margin)
+    last = last.astype("M8[m]").astype("M8[us]") if log.dated else last
+    dates = np.array([past.later(last, -back * step) for back in reversed(range(count))])
+    return dates[dates >= past.later(log.origin.min(), 2 * step)]
 
 
 def _forecasts(

@@ -24,7 +24,7 @@ from pptpp.montecarlo import Streams
 from pptpp.protocol import FEW_CASES, Model
 from pptpp.units import SECONDS, convert, span_text
 
-MOST_ARRIVALS, MOST_DAYS = 10_000_000, 3700
+MOST_ARRIVALS, MOST_DAYS = 1_000_000, 3700
 _FEWEST_OPENINGS = 10
 # An arrival is like one of the cases of so many last days, and of at least so many cases.
 _RECENT_DAYS, _RECENT_CASES = 28, 200
@@ -99,9 +99,8 @@ def with_arrivals(
         for first in range(0, draws, at_once):
             draw, wait = source.draw(min(at_once, draws - first), random)
             row = random.integers(len(recent), size=len(draw))
-            for at in range(0, len(draw), 2 * _ROWS):
-                part = slice(at, at + 2 * _ROWS)
-                yield cohort(draw[part] + first, wait[part], count + at, row[part])
+            if len(draw):
+                yield cohort(draw + first, wait, count, row)
             count += len(draw)
 
     return replace(census, arrive=arrive, expected=source.expected, most=source.most)

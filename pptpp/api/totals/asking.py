@@ -64,8 +64,6 @@ class TotalAsker:
 
     def ask(self, queries: Sequence[Query], names: Iterable[str] | None) -> Any:
         """One reply; or a table for several queries, groups or periods."""
-        if any(part.plan for query in queries for part in parts_of(query)):
-            raise Error("Plans do not act on totals yet.")
         if self.situation.single:
             raise Error(
                 "A total adds up the cases of a log. Give the log (--log, without --case), or for "

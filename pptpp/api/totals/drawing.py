@@ -13,6 +13,7 @@ from pptpp.api.totals.arriving import is_listed
 from pptpp.api.totals.census import census_of
 from pptpp.display.progress import share_bar
 from pptpp.engines.joint import JointDraws, Summand
+from pptpp.engines.replying import ASSUMPTION, STRANGE, STRANGE_SHARE
 from pptpp.errors import Error, quoted
 from pptpp.estimates.totals import Draws
 from pptpp.estimates.widening import widened
@@ -116,6 +117,9 @@ class Totals:
                 )
             if options.engine not in ("auto", "naive"):
                 notes.append('A total needs paths without weights, so "naive" ran.')
+        if any(joint.arms):
+            notes.append(ASSUMPTION + " The plan leaves arrivals alone." * bool(census.most))
+            notes += [STRANGE] * (joint.meter.strange > STRANGE_SHARE * joint.meter.planned)
         if later := int((situation.elapsed < 0).sum()):
             notes.append(f"Arrivals stand for the log's {later:,} cases that start after now.")
         if joint.tally.from_finished and self.summands[0].queries[0].scope == "future":

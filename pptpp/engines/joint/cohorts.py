@@ -17,7 +17,7 @@ from pptpp.protocol.present import Filter, Present, filter_collapsed
 Found = TypeVar("Found")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Cohort:
     """A batch of cases, each in a `group` that has a total of its own.
 

@@ -10,17 +10,24 @@ import torch
 from torch import Tensor
 
 from pptpp.engines.joint.cohorts import Cohort, Pool
+from pptpp.engines.plans import PlannedTransition
 from pptpp.engines.step import TAIL_OF_A_STEP
 from pptpp.engines.task import Task
 from pptpp.engines.tracker import Cursor, Tracker
 from pptpp.montecarlo import Groups, Streams
+from pptpp.protocol import Model
 from pptpp.protocol.simulation import Stride, walk
 from pptpp.protocol.transition import NextGap, Window
 from pptpp.query import Compiled
 from pptpp.query.syntax import tree
 
-# So many paths are screened at once, and so many walked, which stay in the processor's cache.
-_SCREENED, _WALKED = 2**18, 2**13
+# So many paths are screened at once.
+_SCREENED = 2**18
+
+
+def rows_for(model: Model) -> int:
+    """How many rows a batch has: few enough, times the marks, for the processor's cache."""
+    return max(min(2**13, 2**21 // len(model.marks)), 1)
 
 
 @dataclass(frozen=True)
@@ -63,7 +70,8 @@ class Summand:
 class Meter:
     """The model `calls` so far, of an `allowance`; a path may take so many `steps`.
 
-    `filtering` is their part for the histories. `met` collects what a reader should be told: of
+    `filtering` is their part for the histories. On the paths that were `planned`, so many events
+    were `strange` to the model. `met` collects what a reader should be told: of
     paths with a "missing" term, that were too "long", that were cut off in an "unwatched" silence,
     or whose deadline is "extrapolated" to.
     """
@@ -72,6 +80,8 @@ class Meter:
     steps: int
     calls: int = 0
     filtering: int = 0
+    planned: int = 0
+    strange: float = 0.0
     exhausted: bool = False
     met: set[str] = field(default_factory=set)
 
@@ -107,8 +117,8 @@ class Paths:
         call a case, and to walk only the paths that the sampler's own uniform gives an event.
         """
         task, cohort, meter = self.task, self.cohort, self.meter
-        window, goes, quiet = cohort.known.window(task.model, task.sites), None, None
-        if screen and meter.affords(len(cohort)):
+        window, goes, quiet = replace(task, present=cohort.known).window, None, None
+        if screen and task.arms is None and meter.affords(len(cohort)):
             window, goes, quiet = self._first_step(window)
         each = len(sums) if cohort.draw is None else 1
         for first in range(0, len(cohort) * each, _SCREENED):
@@ -123,7 +133,7 @@ class Paths:
                 idle = ~moves & quiet.any(1)[case]
                 self._add(sums, case[idle], draw[idle], quiet[case[idle]])
                 path = path[moves]
-            for rows in path.split(_WALKED) if len(path) else ():
+            for rows in path.split(rows_for(task.model)) if len(path) else ():
                 found = self._follow(case[rows], window.take(case[rows]), own.take(rows))
                 self._add(sums, case[rows], draw[rows], found)
 
@@ -156,6 +166,7 @@ class Paths:
         needed, time = torch.ones_like(case, dtype=torch.bool), task.present.last[case]
         paths = Groups(torch.arange(len(case), device=case.device), len(case))
         strides = walk(model, sites, state, time, window, streams, cases=paths, needed=needed)
+        meter.planned += len(case) * (task.arms is not None)
         for step in itertools.count():
             if not (live := int(needed.sum())) or not meter.affords(live * sites.event_calls):
                 break
@@ -164,6 +175,8 @@ class Paths:
                 break
             stride = next(strides)
             meter.calls += live + int(stride.goes.sum()) * (sites.event_calls - 1)
+            if isinstance(stride.transition, PlannedTransition):
+                meter.strange += float(stride.transition.strange[stride.goes].sum())
             watched = self._watched(stride, cursors[-1], zero)
             idle = stride.transition.idle
             over = stride.path[~stride.goes if idle is None else ~stride.goes & ~idle]
@@ -174,10 +187,7 @@ class Paths:
             undecided = torch.zeros_like(moved, dtype=torch.bool)
             for tracker, cursor in zip(task.trackers, cursors, strict=True):
                 cursor.node[over] = tracker.ending[cursor.node[over]]
-                since = event.time - zero[moved]
-                after = tracker.step(
-                    tracker.wait(cursor.take(moved), since), event.mark, since, event.fields
-                )
+                after = tracker.after(cursor.take(moved), event, zero[moved])
                 cursor.node[moved], cursor.registers[moved] = after.node, after.registers
                 undecided |= ~tracker.decided[after.node]
             needed[over] = needed[stride.path[~watched]] = False

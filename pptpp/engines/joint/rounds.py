@@ -15,8 +15,9 @@ import torch
 from torch import Tensor
 
 from pptpp.engines.joint.cohorts import Census, Cohort, Pool, filtered
-from pptpp.engines.joint.paths import Meter, Paths, Summand, outcomes
+from pptpp.engines.joint.paths import Meter, Paths, Summand, outcomes, rows_for
 from pptpp.engines.joint.tally import Tally
+from pptpp.engines.plans import Arms
 from pptpp.engines.task import Task
 from pptpp.engines.tracker import Tracker
 from pptpp.errors import Error
@@ -38,6 +39,7 @@ _FEWEST_PARTICLES, _MOST_PARTICLES, _FILTERED_ROWS = 8, 1024, 2**16
 _FILTER_SHARE = 0.3
 # With fewer draws than this, screening saves less than it costs.
 _FEWEST_SCREENED = 4
+_KEPT_COHORTS = 16
 
 
 class JointDraws:
@@ -60,11 +62,14 @@ class JointDraws:
         self.trackers = [
             tuple(Tracker(query.graph, model.device) for query in each.queries) for each in summands
         ]
+        self.arms = [Arms.of(model, sites, [each.queries[0].plan]) for each in summands]
         unfinished = sum(int((~each.present.finished).sum()) for each in census.cohorts)
         self.cases = unfinished + math.ceil(census.expected)
         self.meter = Meter(budget * self.cases, min(budget, MOST_EVENTS_IN_A_CASE))
         self.tally = Tally(summands, census)
-        self.live = [live for each in census.cohorts if len(live := self._settle(each))]
+        live = filter(len, map(self._settle, census.cohorts))
+        self.live = [part for each in live for part in each.split(rows_for(model))]
+        self._pools: dict[Cohort, Pool] = {}
 
     def run(self, most: int, growth: int) -> Iterator[int]:
         """Make up to `most` draws, and yield their number so far after each round.
@@ -106,9 +111,11 @@ class JointDraws:
                 return
 
     def _tasks(self, cohort: Cohort) -> list[Task]:
+        """One for each summand. A plan acts on the cases that are open now, and on no arrival."""
+        plans = self.arms if cohort.draw is None else [None] * len(self.arms)
         return [
-            Task(self.model, self.sites, summand.queries, trackers, cohort.present)
-            for summand, trackers in zip(self.summands, self.trackers, strict=True)
+            Task(self.model, self.sites, summand.queries, trackers, cohort.present, arms)
+            for summand, trackers, arms in zip(self.summands, self.trackers, plans, strict=True)
         ]
 
     def _settle(self, cohort: Cohort) -> Cohort:
@@ -128,7 +135,8 @@ class JointDraws:
                 part.naming_faults(partial(self._add, sums, number, particles))
         if self.census.arrive is not None:
             for cohort in self.census.arrive(size, np.random.default_rng([self.seed, number])):
-                cohort.naming_faults(partial(self._add, sums, number, _FEWEST_PARTICLES**2))
+                for part in cohort.split(rows_for(self.model)):
+                    part.naming_faults(partial(self._add, sums, number, _FEWEST_PARTICLES**2))
         return sums
 
     def _add(self, sums: list[Tensor], number: int, particles: int, cohort: Cohort) -> None:
@@ -140,12 +148,21 @@ class JointDraws:
             self.meter.calls += calls
             self.meter.filtering += calls
         else:
-            every = torch.arange(len(cohort), device=model.device)
-            pool = Pool(cohort.known.state(model), Groups(every, len(every)), None)
+            pool = self._absorbed(cohort)
         # Screening cuts the first gap to the deadline, and two totals would then share less.
         screen = len(sums) == 1 and paths >= _FEWEST_SCREENED and not sites.latent
         for own, summand, task in zip(sums, self.summands, self._tasks(cohort), strict=True):
             Paths(task, summand, cohort, pool, self.meter).add_to(own, streams, screen=screen)
+
+    def _absorbed(self, cohort: Cohort) -> Pool:
+        """The states of a model without latent sites. Some are kept for the next rounds."""
+        if cohort in self._pools:
+            return self._pools[cohort]
+        every = torch.arange(len(cohort), device=self.model.device)
+        pool = Pool(cohort.known.state(self.model), Groups(every, len(every)), None)
+        if cohort.draw is None and not self.sites.priors and len(self._pools) < _KEPT_COHORTS:
+            self._pools[cohort] = pool
+        return pool
 
     def _history_calls(self, cohorts: Sequence[Cohort]) -> int:
         """What one particle for each case costs."""

@@ -62,11 +62,33 @@ def test_a_count_is_poisson_and_keeps_to_the_budget():
         ("E[total(sum(a.amount, 1h))]", 4 * 0.5 * math.exp(3.5)),
         ("E[total(first(a.amount, 1h))]", 4 * (1 - math.exp(-0.5)) * math.exp(3.5)),
         ("E[total(N(a[team = west], 1h))]", 4 * 0.5 * 0.5),
+        ("E[total(N(a, 1h)) | do(rate(a) * 3)]", 4 * 1.5),
+        ("E[total(N(*, 1h)) | do(never b)]", 4 * 0.5),
+        ("E[total(N(c, 2h)) | do(c at 1h if N(a) = 0)]", 4 * math.exp(-0.5)),
+        ("E[total(sum(a.amount, 1h)) | do(a[amount = 5] at 0h), do(never a)]", 20),
         ("E[total(N(a, 1h))] / E[total(N(*, 1h))]", 0.25),
     ],
 )
 def test_closed_forms(query, truth):
     assert agrees(pptpp.ask(steady_shop(), query, log_of(), seed=0), truth)
+
+
+def test_a_difference_under_a_plan_shares_its_random_numbers():
+    changed, plain = "E[total(N(a, 2h)) | do(rate(a) * 1.02)]", "E[total(N(a, 2h))]"
+    both, one = (
+        pptpp.ask(steady_shop(), q, log_of(), seed=0) for q in (f"{changed} - {plain}", plain)
+    )
+    assert agrees(both, 0.08) and "causal" in str(both)
+    # Two separate answers at half the budget each would have four times the variance of one.
+    assert 10 * both.stderr**2 < 4 * one.stderr**2
+
+
+def test_a_plan_leaves_finished_cases_and_arrivals_alone():
+    log = pptpp.read_log([[(0, "open"), (2, "close")], [(1, "open")]], unit="h", closing="close")
+    query = "E[total(N(escalate, 1ms)) | do(escalate at 0h)]"
+    assert pptpp.ask(
+        Helpdesk(), query, log, arrivals=[2], budget=200, seed=0
+    ).value == pytest.approx(1)
 
 
 def test_a_model_without_time():

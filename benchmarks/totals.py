@@ -1,0 +1,122 @@
+"""Weekly totals with arrivals on three real logs, against "the same as the last 8 weeks".
+
+    PPTPP_DATA=... python benchmarks/totals.py [--early] [LOG ...]
+
+The default model is fitted once, on what was known at the first date. The early dates served to
+choose pptpp's settings, and the later ones are the test; `--early` scores the early ones alone.
+Each date is widened as the dates before it teach. Models are kept in benchmarks/runs/totals/.
+"""
+
+import argparse
+import os
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+import pptpp
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A `share` of a log's cases; its dates, `days` apart from `first`: `early`, then `later`."""
+
+    file: str
+    reading: dict
+    share: float
+    first: str
+    days: int
+    early: int
+    later: int
+    budget: int
+    queries: tuple[str, ...]
+
+
+# The first query of each log is its headline.
+SUBJECTS = {
+    "helpdesk": Subject(
+        "helpdesk.xes.gz",
+        {"closing": "Closed"},
+        share=1,
+        first="2011-07-04",
+        days=7,
+        early=26,
+        later=52,
+        budget=500,
+        queries=("N(Closed, 7d)", 'N("Resolve ticket", 7d)'),
+    ),
+    # Cases open for only 22 weeks, so its dates are 3 days apart and their weeks overlap.
+    "loans": Subject(
+        "loans.xes.gz",
+        {"lifecycle": "complete", "attributes": ["AMOUNT_REQ"]},
+        share=1,
+        first="2011-11-14",
+        days=3,
+        early=10,
+        later=24,
+        budget=200,
+        queries=("N(A_APPROVED, 7d)",),
+    ),
+    "fines": Subject(
+        "fines.xes.gz",
+        {"closing": "Send for Credit Collection", "fields": ["amount", "expense", "paymentAmount"]},
+        share=0.25,
+        first="2005-01-03 12:00",
+        days=14,
+        early=26,
+        later=39,
+        budget=200,
+        queries=("sum(Payment.paymentAmount, 7d)",),
+    ),
+}
+
+
+def rows_for(name, args):
+    subject, path = SUBJECTS[name], args.runs / f"{name}.pptpp"
+    log = pptpp.read_log(Path(os.environ["PPTPP_DATA"], "logs", subject.file), **subject.reading)
+    if subject.share < 1:
+        log = log.split((subject.share, 1 - subject.share), seed=0)[0]
+    if not path.exists():
+        started = time.process_time()
+        pptpp.save(pptpp.fit(log.split_at(subject.first)[0], seed=0), path)
+        print(f"Fitted {name} in {time.process_time() - started:.0f} CPU seconds.", flush=True)
+    count = subject.early + subject.later * (not args.early)
+    dates = pd.date_range(subject.first, periods=count, freq=f"{subject.days}D")
+    for number, query in enumerate(subject.queries):
+        started, options = time.process_time(), {"arrivals": "7d", "budget": subject.budget}
+        found = pptpp.backtest(
+            pptpp.load(path), log, f"total({query})", now=dates, seed=0, **options
+        )
+        found.cuts.to_csv(args.runs / f"{name}-{number}.csv", index=False)
+        cuts = found.cuts if args.early else found.cuts[subject.early :]
+        cuts = cuts[cuts["status"] == "scored"]
+        crps, plain = cuts["crps"], cuts["baseline_crps"]
+        yield {
+            "log": name,
+            "total": query,
+            "dates": len(cuts),
+            "crps": crps.mean(),
+            "baseline": plain.mean(),
+            "below": 1 - crps.mean() / plain.mean(),
+            "unwidened": 1 - cuts["crps_unwidened"].mean() / plain.mean(),
+            "covered": cuts["outcome"].between(cuts["low"], cuts["high"]).mean(),
+            "widening": found.widening,
+            "seconds": time.process_time() - started,
+        }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("logs", nargs="*", default=list(SUBJECTS), metavar="LOG")
+    parser.add_argument("--early", action="store_true")
+    parser.add_argument("--runs", type=Path, default=Path(__file__).parent / "runs" / "totals")
+    args = parser.parse_args()
+    args.runs.mkdir(parents=True, exist_ok=True)
+    table = pd.DataFrame(row for name in args.logs for row in rows_for(name, args))
+    table["met"] = (table["below"] >= 0.2) & table["covered"].between(0.8, 0.97)
+    print(table.to_string(index=False, float_format="{:.3g}".format))
+
+
+if __name__ == "__main__":
+    main()
