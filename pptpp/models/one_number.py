@@ -32,6 +32,7 @@ def sample_has(model: Model, name: str, logits: Tensor) -> None:
         pyro.sample(f"has {name}", dist.Bernoulli(logits=logits))
 
 
-def positive(start: float | list[float]) -> Tensor:
-    """A weight that is learnt as its log, and as a model's attribute reads as a tensor."""
-    return cast(Tensor, PyroParam(torch.tensor(start), dist.constraints.positive))
+def positive(start: float | list[float], most: float | None = None) -> Tensor:
+    """A weight above 0, and below `most`. As a model's attribute it reads as a tensor."""
+    bounds = dist.constraints.positive if most is None else dist.constraints.interval(0, most)
+    return cast(Tensor, PyroParam(torch.tensor(start), bounds))

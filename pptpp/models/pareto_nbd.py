@@ -13,6 +13,9 @@ from pptpp.models.one_number import check_one_number, positive, sample_has
 from pptpp.models.purchases import NextPurchase, Spend
 from pptpp.protocol import Cases, Conventions, Event, Model
 
+# A fixed price would take the shapes of the amounts, and the likelihood, to infinity.
+_MOST_SHAPE = 1000.0
+
 
 class Customer(NamedTuple):
     """The `repeats` so far (-1 before an opening purchase), the `time` of the last, and the number
@@ -33,7 +36,7 @@ class ParetoNBD(Model):
     has no latent site, and an answer pays nothing for the history.
 
     The amount is the one field, if there is any; it may be 0. That of an opening purchase has
-    parameters of its own, `first`, and says nothing of later ones. Marks are independent.
+    parameters of its own, and says nothing of later ones. Marks are independent.
     """
 
     # A piece of a case would lose the count of its purchases, so the window is longer than any.
@@ -52,10 +55,11 @@ class ParetoNBD(Model):
         self.alpha = positive(1.0)
         self.s = positive(0.5)
         self.beta = positive(2.0)
-        self.p = positive(3.0)
-        self.q = positive(4.0)
+        self.p = positive(3.0, _MOST_SHAPE)
+        self.q = positive(4.0, _MOST_SHAPE)
         self.gamma = positive(1.0)
-        self.first = positive([3.0, 4.0, 1.0])
+        self.first_shapes = positive([3.0, 4.0], _MOST_SHAPE)
+        self.first_gamma = positive(1.0)
         self.zero_logit = nn.Parameter(torch.tensor(-6.0))
         self.mark_logits = nn.Parameter(torch.zeros(len(self.marks)))
         self.has_logits = nn.Parameter(torch.zeros(len(self.marks)))
@@ -66,8 +70,7 @@ class ParetoNBD(Model):
         self.alpha = torch.tensor(statistics.fmean(conventions.gaps))
         self.beta = 2 * self.alpha.detach()
         for seen in conventions.fields:
-            typical = max(seen.quantile(0.7), seen.step)
-            self.gamma, self.first = torch.tensor(typical), torch.tensor([3.0, 4.0, typical])
+            self.gamma = self.first_gamma = torch.tensor(max(seen.quantile(0.7), seen.step))
 
     def start(self, cases: Cases) -> Customer:
         zero = torch.zeros(len(cases), dtype=torch.float64, device=cases.device)
@@ -84,8 +87,9 @@ class ParetoNBD(Model):
 
     def emit_fields(self, state: Customer, gap: Tensor, mark: Tensor) -> None:
         for name in self.fields:
+            first = torch.stack([*self.first_shapes, self.first_gamma])
             later = torch.stack([self.p, self.q, self.gamma])
-            p, q, gamma = torch.where(state.repeats[:, None] < 0, self.first, later).double().T
+            p, q, gamma = torch.where(state.repeats[:, None] < 0, first, later).double().T
             sample_has(self, name, self.has_logits[mark])
             pyro.sample(name, Spend(p, q + p * state.amounts, gamma + state.spent, self.zero_logit))
 

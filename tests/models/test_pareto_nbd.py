@@ -74,14 +74,18 @@ def test_the_wait_whichever_rate_is_the_faster(ratio):
         assert found == pytest.approx(level * one, rel=1e-4)
 
 
-def test_fit_recovers_the_customers_rates():
+def customers(count):
     random, rows = np.random.default_rng(0), []
-    for case in range(2000):
+    for case in range(count):
         buying, leaving, level = random.gamma([0.8, 0.7, 4.0], [1 / 4, 1 / 15, 1 / 20])
         life = min(random.exponential() / leaving, 60)
         times = [0.0, *np.sort(random.uniform(0, life, random.poisson(buying * life)))]
         rows += [(case, time, random.gamma(5.0) / level) for time in times]
-    frame = pd.DataFrame(rows, columns=["case", "time", "amount"])
+    return pd.DataFrame(rows, columns=["case", "time", "amount"])
+
+
+def test_fit_recovers_the_customers_rates():
+    frame = customers(2000)
     model = learning.fit(pptpp.read_log(frame, fields=["amount"], until=60), "pareto-nbd")
     found = {name: getattr(model, name).item() for name in TRUE}
     # The standard errors are about 5%, and 10% and 20% for s and beta.
@@ -89,9 +93,18 @@ def test_fit_recovers_the_customers_rates():
     assert found == pytest.approx({name: TRUE[name] for name in found}, rel=0.25)
 
 
-def test_it_takes_no_field_too_and_refuses_two_or_a_refund():
+def test_a_fixed_price_changes_nothing_of_the_purchases():
+    frame = customers(200)
+    fixed, plain = (
+        learning.fit(pptpp.read_log(each, fields=fields, until=60), "pareto-nbd")
+        for each, fields in [(frame.assign(amount=9.99), ["amount"]), (frame[["case", "time"]], [])]
+    )
+    assert (fixed.r / fixed.alpha).item() == pytest.approx((plain.r / plain.alpha).item(), rel=0.01)
+    assert (fixed.p * fixed.gamma / (fixed.q - 1)).item() == pytest.approx(9.99, rel=0.01)
+
+
+def test_two_fields_or_a_refund_are_refused():
     frame = pd.DataFrame({"case": [1, 1, 2], "time": [0, 2, 1], "amount": [5, -5, 8], "discs": 1})
-    assert not learning.fit(pptpp.read_log(frame, mark=False), "pareto-nbd", epochs=1).fields
     with pytest.raises(pptpp.Error, match=r'one numeric field.*"amount", "discs"'):
         learning.fit(pptpp.read_log(frame, fields=["amount", "discs"]), "pareto-nbd")
     with pytest.raises(pptpp.Error, match=r"-5.*amount|amount.*-5"):
