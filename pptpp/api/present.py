@@ -32,4 +32,5 @@ def present_of(situation: Situation, cases: np.ndarray, seed: int) -> Present:
         torch.as_tensor(log.finished, device=model.device),
         Streams.of(seed, log.ids, model.device),
         histories.events.time.new_tensor(situation.starts) if situation.starts else None,
+        absorbed=situation.absorbed and [situation.absorbed[case] for case in cases],
     )

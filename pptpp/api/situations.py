@@ -1,7 +1,7 @@
 """From a user's history, `now` and attributes to where each case stands."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -21,7 +21,7 @@ from pptpp.learning.reading import (
     pooled_by,
     with_lapses,
 )
-from pptpp.protocol import FEW_CASES, Model, Sites
+from pptpp.protocol import FEW_CASES, Model, Sites, State
 from pptpp.units import span_text
 
 CLOSED = "The case has closed, so it is taken to have no further events."
@@ -34,6 +34,14 @@ class OneCase:
 
     log: Log
     id: str
+
+
+@dataclass(frozen=True)
+class Resumed:
+    """The last events of each case, and the model's state after all of them."""
+
+    log: Log
+    states: Sequence[State]
 
 
 @dataclass(frozen=True)
@@ -54,6 +62,7 @@ class Situation:
     attributes: Mapping[str, Any] | None
     single: bool
     remarks: dict[int, str]
+    absorbed: Sequence[State] = ()
 
     @property
     def starts(self) -> tuple[float, ...]:
@@ -98,6 +107,9 @@ def situate(
 ) -> Situation:
     """`history` is None, a list, text for a model without time, a log, or a log's source."""
     known = list(map(str, attributes)) if isinstance(attributes, Mapping) else []
+    if isinstance(history, Resumed):
+        found = _situate_log(model, sites, history.log, now, attributes)
+        return replace(found, absorbed=history.states)
     if isinstance(history, OneCase):
         log = as_log(model, history.log.select(history.id), known)
         found = _situate_log(model, sites, log, now, attributes)

@@ -12,6 +12,7 @@ from pptpp.cli.model_options import add_model_argument, load_model, plain_warnin
 from pptpp.cli.outputs import check_outputs
 from pptpp.cli.plot_options import add_plot_option, save_plot
 from pptpp.display import drawing
+from pptpp.errors import Error
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -22,6 +23,11 @@ if TYPE_CHECKING:
 def configure(parser: argparse.ArgumentParser) -> None:
     add_model_argument(parser)
     parser.add_argument("log", metavar="LOG", help="cases that the model was not fitted on")
+    parser.add_argument(
+        "--split-at",
+        metavar="TIME",
+        help="score the cases that start later, or a long sequence's later events",
+    )
     parser.add_argument("--json", action="store_true", help="print the scores as JSON")
     add_plot_option(parser, "the calibration of marks and gaps")
     add_log_options(parser)
@@ -33,6 +39,8 @@ def run(args: argparse.Namespace) -> None:
     check_outputs(args)
     model = load_model(args)
     log = read_log_from(args.log, args, model)
+    if args.split_at is not None and not len(log := log.split_at(args.split_at)[1]):
+        raise Error(f"No case starts after {args.split_at}, so there is nothing to score.")
     with plain_warnings():
         evaluation = evaluate(model, log)
     scores = {name: None if math.isnan(x) else x for name, x in evaluation.to_dict().items()}

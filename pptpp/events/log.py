@@ -257,7 +257,7 @@ class Log:
         cases = np.flatnonzero(wanted) if wanted.dtype == bool else wanted.astype(np.int64)
         cases = np.where(cases < 0, cases + len(self), cases)
         first = self.offsets[cases]
-        return self._runs(cases, first, self.offsets[cases + 1] - first)
+        return self.runs(cases, first, self.offsets[cases + 1] - first)
 
     def select(self, ids: str | Iterable[Any]) -> Log:
         """The cases with these ids, in this order."""
@@ -372,7 +372,7 @@ class Log:
         case, number, first, lengths = splits.windows(self.offsets, events, overlap)
         if self.finishing and number.any():
             raise Error("finished= judges whole cases, so this log cannot be cut into windows.")
-        cut, shift = self._runs(case, first, lengths), np.zeros(len(case))
+        cut, shift = self.runs(case, first, lengths), np.zeros(len(case))
         if self.time is not None:
             shift[number > 0] = self.time[first[number > 0] - 1 + overlap]
         final = first + lengths == self.offsets[case + 1]
@@ -391,7 +391,7 @@ class Log:
         )
         return replace(cut, watched=np.where(final, cut.watched - shift, cut.last), watch=watch)
 
-    def _runs(self, cases: np.ndarray, first: np.ndarray, lengths: np.ndarray) -> Log:
+    def runs(self, cases: np.ndarray, first: np.ndarray, lengths: np.ndarray) -> Log:
         """A case for each of `cases`, with `lengths` events from the event `first` on."""
         offsets = np.concatenate([[0], np.cumsum(lengths)])
         events = np.arange(offsets[-1]) + np.repeat(first - offsets[:-1], lengths)

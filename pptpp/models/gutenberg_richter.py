@@ -6,6 +6,8 @@ from typing import Any, ClassVar
 import pyro.distributions as dist
 from torch import Tensor
 
+from pptpp.models.fields.histogram import on_grid
+
 
 class GutenbergRichter(dist.TorchDistribution):
     """P(magnitude ≥ m) = exp(-beta (m - least)) at each multiple m of `step`, from `least` on.
@@ -34,18 +36,14 @@ class GutenbergRichter(dist.TorchDistribution):
 
     def cdf(self, value: Tensor) -> Tensor:
         nearest = (value / self.step).round()
-        above = self._multiple(nearest + (self._multiple(nearest) <= value))
+        above = on_grid(nearest + (on_grid(nearest, self.step) <= value), self.step)
         return -(-self.beta * (above - self.least).clamp(min=0)).expm1()
 
     def icdf(self, value: Tensor) -> Tensor:
         steps = (-(-value).log1p() / (self.beta * self.step)).floor()
-        return self._multiple(round(self.least / self.step) + steps)
+        return on_grid(round(self.least / self.step) + steps, self.step)
 
     def sample(self, sample_shape: Any = ()) -> Tensor:
         return self.icdf(
             self.beta.new_empty(self._extended_shape(sample_shape)).uniform_()
         ).detach()
-
-    def _multiple(self, count: Tensor) -> Tensor:
-        # 57 / 100 is the number that 0.57 is read as, and 57 × 0.01 is not.
-        return count / round(1 / self.step) if self.step < 1 else count * self.step

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -33,6 +34,7 @@ class Present:
     `now` is the time from its start, or NaN for just after its last event, when a tie may still
     follow. A case that is `finished` has no future. A single new case without a date has equally
     likely `starts` on the calendar. `facts` has the dates and attributes that queries read.
+    Where each case's state is `absorbed` already, its history need hold only the last events.
     """
 
     histories: Histories
@@ -41,6 +43,7 @@ class Present:
     streams: Streams
     starts: Tensor | None = None
     facts: dict[tuple[str, str], Tensor] = field(default_factory=dict)
+    absorbed: Sequence[State] = ()
 
     def __len__(self) -> int:
         return len(self.now)
@@ -49,10 +52,13 @@ class Present:
         histories, streams = self.histories.take(cases), self.streams.take(cases)
         facts = {key: values[cases] for key, values in self.facts.items()}
         now, finished = self.now[cases], self.finished[cases]
-        return Present(histories, now, finished, streams, self.starts, facts)
+        absorbed = self.absorbed and [self.absorbed[case] for case in cases.tolist()]
+        return Present(histories, now, finished, streams, self.starts, facts, absorbed)
 
     def state(self, model: Model) -> State:
         """The state of a model without latent sites: a row for each history, or for each start."""
+        if self.absorbed:
+            return model.join(self.absorbed)
         histories = self.histories
         if self.starts is not None:
             each = histories.take(torch.zeros_like(self.starts, dtype=torch.long))

@@ -9,6 +9,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyro
+import pyro.distributions as dist
+from torch import Tensor
 
 from pptpp.api.backtest.censoring import weighed
 from pptpp.api.backtest.forecasts import forecast_all
@@ -20,6 +23,8 @@ from pptpp.errors import Error, quoted
 from pptpp.events import Log
 from pptpp.events.values.table import as_text, to_arrow
 from pptpp.learning.reading import as_seen
+from pptpp.models.fields import marginals
+from pptpp.models.fields.histogram import Histogram
 from pptpp.models.hawkes import Hawkes
 from pptpp.protocol import FEW_CASES, Model
 
@@ -51,10 +56,12 @@ def baseline_forecasts(
         return given_scores(given, scored), []
     if training is None and nows and not isinstance(nows[0], pd.Series | Mapping):
         training = partial(_on_the_past, shards, nows)
+    elif training is None and all(shards(_has_history)):
+        training = partial(_on_the_past, shards, ())
     if training is None:
         if scored["case"].nunique() > 1:
             return cross_fitted(question, scored), []
-        note = "One case gives no baseline or error. Give train=, or use log.windows(…)."
+        note = "One case gives no baseline. Give train=, or the later part of log.split_at(time)."
         return pd.DataFrame(), [note]
     with suppress(Error):
         known = _training_cuts(training, question, most, scored["entry"].max())
@@ -72,21 +79,54 @@ def baseline_forecasts(
     return said, [f"{note}, so the baseline is a Hawkes process that was fitted on it."]
 
 
+def _has_history(log: Log) -> bool:
+    """Whether `log` is of streams whose first stretch is not scored."""
+    return log.watch.unbroken and bool(log.watch.begin.any())
+
+
 def _on_the_past(shards: Shards, nows: tuple[Any, ...], work: Callable[[Log], Any]) -> list[Any]:
     return shards(partial(_before, nows, work))
 
 
 def _before(nows: tuple[Any, ...], work: Callable[[Log], Any], log: Log) -> Any:
-    elapsed = np.min([*map(log.elapsed, nows), log.watch.end], axis=0)
+    """`work` on the log up to the first of `nows`, or without any on a stream's history."""
+    ends = [*map(log.elapsed, nows)] or [log.watch.begin]
+    elapsed = np.min([*ends, log.watch.end], axis=0)
     past = log.take(elapsed >= 0).cut(elapsed[elapsed >= 0])
+    if _has_history(log):
+        past = replace(past, watch=replace(past.watch, begin=0 * past.watch.begin))
     return work(replace(past, until=log.until if isinstance(log.until, str) else None))
+
+
+class _HawkesWithFields(Hawkes):
+    """Each field is drawn as it was in the training log's events of the same mark."""
+
+    def __init__(self, like: Model) -> None:
+        super().__init__(like.marks, like.unit)
+        self.fields = like.fields
+
+    def sample_gap_and_mark(self, state: Any) -> tuple[Tensor, Tensor]:
+        gap, mark = super().sample_gap_and_mark(state)
+        self.emit_fields(state, gap, mark)
+        return gap, mark
+
+    def emit_fields(self, state: Any, gap: Tensor, mark: Tensor) -> None:
+        for seen in self.conventions.fields:
+            has = marginals.has_logits(seen, self.marks)[mark]
+            pyro.sample(f"has {seen.name}", dist.Bernoulli(logits=has))
+            chances = marginals.smoothed(seen)[marginals.rows_of(seen, self.marks)[mark]]
+            edges = chances.new_tensor(seen.edges)
+            if len(edges):
+                pyro.sample(seen.name, Histogram(chances.log(), edges, seen.step, chances[:, :0]))
+            else:
+                pyro.sample(seen.name, dist.Categorical(chances))
 
 
 def _hawkes(question: Question, training: Shards) -> Model:
     """Its rate is high after many events and after recent ones, whatever the question."""
     log = as_seen(question.model, max(training(_sample), key=len))
     with warnings.catch_warnings(action="ignore"):
-        model = Hawkes(question.model.marks, question.model.unit)
+        model = _HawkesWithFields(question.model)
         return fit(replace(log, attributes={}), model, epochs=_EPOCHS, progress=False)
 
 

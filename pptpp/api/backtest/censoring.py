@@ -49,8 +49,9 @@ def weighed(shards: Shards, question: Question, most: int | None) -> tuple[pd.Da
     outcomes = replace(outcomes, cuts=cuts.assign(settled=unused))
     weights = weigh(outcomes, on_calendar=bool(question.moments.nows))
     weight = weights.weight * (cuts["given"] * cuts["stands_for"]).to_numpy()
-    reasons = [weight > 0, cuts["settled"], cuts["fitted"], ~cuts["given"], ~cuts["decided"]]
-    status = np.select(reasons, STATUSES[:5], "short watch")
+    missing = ~cuts["given"] & (question.query.given is None)
+    reasons = [weight > 0, cuts["settled"], cuts["fitted"], missing, ~cuts["given"]]
+    status = np.select([*reasons, ~cuts["decided"]], STATUSES[:6], "short watch")
     if not weight.any():
         counts = ", ".join(f"{name} {n:,}" for name, n in pd.Series(status).value_counts().items())
         raise Error(

@@ -1,6 +1,6 @@
 """The model's forecast at each cut, from the past alone."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,11 +9,15 @@ import numpy as np
 import pandas as pd
 
 from pptpp.api.ask import ask
-from pptpp.api.backtest.moments import copies, numbered
+from pptpp.api.backtest.moments import copies, events_by, numbered
 from pptpp.api.backtest.outcomes import Question, Shards
+from pptpp.api.backtest.resuming import states_at, worth_resuming
 from pptpp.api.backtest.scores import INTERVAL
+from pptpp.api.situations import Resumed
+from pptpp.engines.lookahead.surrogate import MAX_ORDER
 from pptpp.events import Log, clock
 from pptpp.learning.reading import as_seen
+from pptpp.protocol import State, probe
 from pptpp.query.syntax import tree
 
 
@@ -37,10 +41,11 @@ def forecast(
     log = as_seen(question.model, log)
     cuts = cuts.assign(index=pd.Index(log.ids).get_indexer(cuts["case"]))
     found = []
-    for part, cases in copies(log, cuts[cuts["index"] >= 0]):
+    for part, cases, states in _histories(question, log, cuts[cuts["index"] >= 0]):
         past, now = pasts(cases, part["age"].to_numpy())
+        history = Resumed(past, states) if states else past
         table = ask(
-            question.model, _queries(question), past, now=now, seed=question.seed, **options
+            question.model, _queries(question), history, now=now, seed=question.seed, **options
         )
         table.index = part.index[pd.Index(past.ids).get_indexer(table["case"])]
         rows = table.groupby(level=0)
@@ -61,6 +66,21 @@ def forecast(
             why = table["notes"][table["name"] == "forecast"].where(said["forecast"].isna())
             found.append(said.assign(error=said["error"].astype(object).fillna(why.astype(object))))
     return found
+
+
+def _histories(
+    question: Question, log: Log, cuts: pd.DataFrame
+) -> Iterator[tuple[pd.DataFrame, Log, list[State]]]:
+    """As `copies`; but for a long case, only the last events before each cut, and the states."""
+    cuts, sites = cuts.assign(events=events_by(log, cuts)), probe(question.model)
+    resumed = cuts["index"].isin(worth_resuming(question, sites, log, cuts))
+    yield from ((part, cases, []) for part, cases in copies(log, cuts[~resumed]))
+    # The look-ahead reads the last few marks.
+    cuts = cuts.assign(first=(cuts["events"] - MAX_ORDER).clip(0), stop=cuts["events"])
+    for index, own in cuts[resumed].sort_values("events").groupby("index"):
+        states = states_at(question, sites, log.take([index]), own["events"].to_numpy())
+        for part, cases in copies(log, own):
+            yield part, cases, [states[at] for at in own.index.get_indexer(part.index)]
 
 
 def of_marks(chances: pd.Series, outcome: Any) -> dict[str, Any]:

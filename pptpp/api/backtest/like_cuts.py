@@ -1,4 +1,4 @@
-"""Plain forecasts: what followed other cuts with the same last mark, frequency and recency."""
+"""Plain forecasts: what followed cuts of like last mark, frequency, recency and size."""
 
 from typing import Any
 
@@ -14,16 +14,17 @@ from pptpp.protocol import FEW_CASES
 FOLDS = 10
 # Cuts are grouped by each of these in turn. A group's outcomes are joined by this many more cuts,
 # spread like those of the wider group, so that a small one keeps near that and off 0 and 1.
-_GROUPS = {"last_mark": 1.0, "events": 20.0, "silence": 20.0}
+_GROUPS = {"last_mark": 1.0, "events": 20.0, "silence": 20.0, "size": 20.0}
 _EDGES = (0.2, 0.4, 0.6, 0.8, 0.95)
 
 
 def from_like_cuts(question: Question, known: pd.DataFrame, cuts: pd.DataFrame) -> pd.DataFrame:
     """Forecasts for `cuts`, in the model's columns, from the weighted outcomes of `known` cuts
-    with the same last mark, about as many events, and about as long a silence.
+    with the same last mark, about as many events, about as long a silence, and like sizes.
     """
     codes, outcomes = pd.factorize(known["outcome"], sort=question.measure != "mark")
     edges = {name: np.unique(known[name].quantile(_EDGES)) for name in ("events", "silence")}
+    edges["size"] = np.unique(known["size"].quantile(_EDGES, interpolation="lower"))
     known, cuts = (
         each.assign(**{name: edges[name].searchsorted(each[name]) for name in edges})
         for each in (known.assign(outcome=codes), cuts)
@@ -49,8 +50,8 @@ def from_like_cuts(question: Question, known: pd.DataFrame, cuts: pd.DataFrame) 
         else:
             rows.update(dict.fromkeys(cuts.index, _summary(question, outcomes.to_numpy(), wider)))
 
-    # In a few long streams, the number of events so far only tells the date.
-    by = [name for name in _GROUPS if name != "events" or known["case"].nunique() >= FEW_CASES]
+    # In a few long streams, the number of events so far and their mean only tell the date.
+    by = list(_GROUPS) if known["case"].nunique() >= FEW_CASES else ["last_mark", "silence"]
     narrow(known, cuts, counts(known) / known["weight"].sum(), by)
     return pd.DataFrame.from_dict(rows, orient="index")
 

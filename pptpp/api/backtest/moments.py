@@ -15,7 +15,7 @@ from pptpp.api.arguments import check_duration
 from pptpp.errors import Error
 from pptpp.events import Log, clock
 
-# Each cut holds a copy of its case, so cuts are worked through this many events at a time.
+# Each cut holds a copy of some of its case, so cuts are worked through this many events at a time.
 _CHUNK_EVENTS = 2_000_000
 
 
@@ -73,11 +73,29 @@ def coins(ids: np.ndarray, numbers: np.ndarray | int, seed: int) -> np.ndarray:
     return pd.util.hash_array(pd.util.hash_array(keys) + np.uint64(numbers)) / 2.0**64
 
 
+def events_by(log: Log, cuts: pd.DataFrame) -> np.ndarray:
+    """How many events each cut's case has had, up to and including its age."""
+    index, time = cuts["index"].to_numpy(), log.numbers if log.time is None else log.time
+    # Complex numbers are sorted by the real part and then by the imaginary one.
+    found = (log.case + 1j * time).searchsorted(index + 1j * cuts["age"].to_numpy(), "right")
+    return found - log.offsets[index]
+
+
 def copies(log: Log, cuts: pd.DataFrame) -> Iterator[tuple[pd.DataFrame, Log]]:
-    """Some of `cuts` at a time, and a log with a copy of the whole case for each."""
-    chunk = np.cumsum(log.lengths[cuts["index"]] + 1) // _CHUNK_EVENTS
-    for _, part in cuts.groupby(chunk):
-        cases = log.take(part["index"].to_numpy())
+    """Some of `cuts` at a time, and a log with a copy of the case for each.
+
+    If `cuts` has those columns, a copy has only the case's events from `first` to before `stop`.
+    """
+    cuts = cuts.assign(
+        first=cuts.get("first", 0), stop=cuts.get("stop", log.lengths[cuts["index"]])
+    )
+    chunk = np.cumsum(cuts["stop"] - cuts["first"] + 1) // _CHUNK_EVENTS
+    for _, part in cuts.groupby(chunk.to_numpy()):
+        index, first, stop = (part[name].to_numpy() for name in ("index", "first", "stop"))
+        cases = log.runs(index, log.offsets[index] + first, stop - first)
+        whole = stop == log.lengths[index]
+        watched = np.where(whole, cases.watched, cases.last)
+        cases = replace(cases, finished=cases.finished & whole, watched=watched)
         ids = [f"{case}@{number}" for case, number in zip(cases.ids, part["number"], strict=True)]
         yield part, replace(cases, ids=np.array(ids, dtype=object), provenance=None, until=None)
 

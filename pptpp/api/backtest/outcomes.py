@@ -8,7 +8,8 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 import pandas as pd
 
-from pptpp.api.backtest.moments import Moments, coins, copies, numbered
+from pptpp.api.backtest.moments import Moments, coins, copies, events_by, numbered
+from pptpp.api.calendars import calendar_in, facts_of
 from pptpp.api.compile import record_for
 from pptpp.api.observe import Record
 from pptpp.errors import Error
@@ -18,12 +19,15 @@ from pptpp.learning.fingerprints import seen_until
 from pptpp.learning.reading import as_seen
 from pptpp.protocol import Model
 from pptpp.query import Compiled
+from pptpp.query.deadlines import attributes_in, needs_facts
 from pptpp.query.syntax import tree
 from pptpp.query.syntax.terms import speaks_of_time
 
 Found = TypeVar("Found")
 # The length of the watch is learnt from about this many cases at most.
 _WATCHES = 100_000
+# An outcome is sought in so many events after its cut, and then in so many times more.
+_REACH, _FURTHER = 32, 4
 
 
 class Shards(Protocol):
@@ -65,6 +69,11 @@ class Question:
             seen = np.maximum(seen, seen_until(log, known, end))
         return cuts.assign(fitted=cuts["age"] * (1 + 1e-9) < seen[cuts["index"]])
 
+    def reads_the_past(self, log: Log) -> bool:
+        """Whether the query, or the formula that finishes a case, counts events before the cut."""
+        formulas = log.finishing, self.model.conventions.finishing
+        return self.query.scope == "case" or any(each is not None for each in formulas)
+
     @property
     def timed(self) -> bool:
         """Whether the query or the moments need a clock, and not just a count of events."""
@@ -77,10 +86,11 @@ class Outcomes:
     """A row a cut, and a row a case on how long it was watched.
 
     `cuts` has the `case` and how many it `stands_for`; the cut's `number`, `age` and `now`; the
-    `last_mark`, the number of `events` and the `silence` before it; and the `outcome`. It says
-    whether a forecaster was `fitted` on that outcome, whether the query was `settled` before the
-    cut, whether it is `decided`, and whether its condition was `given`. On one clock from the
-    case's start it has the cut's `entry`, the `decision`, and the case's `limit` and `end`.
+    `last_mark`, the number of `events`, their mean `size` and the `silence` before it; and the
+    `outcome`. It says whether a forecaster was `fitted` on that outcome, whether the query was
+    `settled` before the cut, whether it is `decided`, and whether its condition was `given` and its
+    term had a value. On one clock from the case's start it has
+    the cut's `entry`, the `decision`, and the case's `limit` and `end`.
 
     `watches` has the `limit` of each watch, or NaN if it is only known to reach the case's `end`.
     `by_events` is whether the watch stopped at last events, and not at a time.
@@ -148,57 +158,97 @@ def _observe(
     limit = np.where(log.finished, np.nan, end)
     if until is not None:
         limit = np.maximum(clock.since(until, log.origin, log.unit) * factor, end)
-    parts = [
-        _followed(question, part, cases, counting).assign(
-            case=log.ids[part["index"]], limit=limit[part["index"]], end=end[part["index"]]
-        )
-        for part, cases in copies(log, cuts)
-    ]
+    if len(cuts):
+        index = cuts["index"].to_numpy()
+        cuts = _followed(question, log, cuts.reset_index(drop=True), counting)
+        cuts = cuts.assign(case=log.ids[index], limit=limit[index], end=end[index])
     watches = pd.DataFrame({"limit": limit, "end": end})
     watches = watches[coins(log.ids, 0, question.seed ^ 1) < watch_share]
-    return Outcomes(pd.concat(parts) if parts else cuts, watches, _by_events(log))
+    return Outcomes(cuts, watches, _by_events(log))
 
 
-def _followed(question: Question, cuts: pd.DataFrame, cases: Log, counting: bool) -> pd.DataFrame:
-    """`cases` holds a copy of the case for each cut. If `counting`, the clock counts events."""
-    age, rows, model = cuts["age"].to_numpy(), np.arange(len(cuts)), question.model
-    seen = age if cases.time is None else cases.cut(age).lengths.astype(np.float64)
+def _followed(question: Question, log: Log, cuts: pd.DataFrame, counting: bool) -> pd.DataFrame:
+    """The columns of `Outcomes.cuts` that differ by cut. If `counting`, the clock counts events."""
+    index, age, events = cuts["index"].to_numpy(), cuts["age"].to_numpy(), events_by(log, cuts)
     # Plain numbers from 0 pass through `now` unrounded, so the cut falls just where it should.
-    plain, entry = numbered(cases), seen
-    if cases.time is not None and not counting:
-        factor = question.factor(cases)
-        time, watched, entry = cases.time * factor, cases.watched * factor, age * factor
-        plain = replace(plain, time=time, watched=watched, unit=model.unit)
-
-    def record(log: Log) -> Record:
-        now = pd.Series(entry, log.ids)
-        return record_for(model, log, question.query, now=now)
-
-    whole = record(plain)
-    observed = whole.observed()
-    outcome: Any = observed.value
+    plain, entry = numbered(log), events.astype(np.float64)
+    if log.time is not None and not counting:
+        factor = question.factor(log)
+        time, watched, entry = log.time * factor, log.watched * factor, age * factor
+        plain = replace(plain, time=time, watched=watched, unit=question.model.unit)
+    assert plain.time is not None
+    cuts, record = cuts.assign(events=events, entry=entry), partial(_record, question, log)
+    if not question.reads_the_past(log):
+        cuts = _up_to_the_decision(record, plain, cuts)
+    found = pd.concat(_judged(record, part, cases) for part, cases in copies(plain, cuts))
     if question.measure == "mark":
-        outcome = [cases.marks[int(mark)] if np.isfinite(mark) else mark for mark in outcome]
-    last = np.append(cases.mark, -1)[
-        np.where(seen > 0, cases.offsets[:-1] + seen - 1, -1).astype(int)
-    ]
-    now = None if cases.time is None else clock.at(cases, rows, age)
-    if now is not None and cases.utc_offset is not None:
+        marks = [log.marks[int(mark)] if np.isfinite(mark) else mark for mark in found["outcome"]]
+        found["outcome"] = pd.Series(marks, dtype=object)
+    last = np.where(events > 0, log.offsets[index] + events - 1, -1)
+    now = None if log.time is None else clock.at(log, index, age)
+    if now is not None and log.utc_offset is not None:
         now = pd.DatetimeIndex(now).tz_localize("UTC")
+    return found.join(cuts[["number", "age", "fitted", "events", "entry"]]).assign(
+        now=now,
+        last_mark=np.array([*log.marks, ""], dtype=object)[np.append(log.mark, -1)[last]],
+        silence=entry - np.append(plain.time, 0.0)[last],
+        size=_mean_so_far(question.query, log)[last],
+        stands_for=log.watch.weight[index],
+    )
+
+
+def _record(question: Question, log: Log, cuts: pd.DataFrame, cases: Log) -> Record:
+    """The query on `cases`, the plain copies for `cuts`, whose dates are in `log`."""
+    query, facts = question.query, None
+    calendar = calendar_in(question.model.conventions.zone, None)
+    if needs_facts(query):
+        index, age = cuts["index"].to_numpy(), cuts["age"].to_numpy() * (query.scope != "case")
+        facts = facts_of(log.runs(index, 0 * index, 0 * index), age, calendar, attributes_in(query))
+    now = pd.Series(cuts["entry"].to_numpy(), cases.ids)
+    return record_for(question.model, cases, query, now=now, calendar=calendar, facts=facts)
+
+
+def _up_to_the_decision(
+    record: Callable[[pd.DataFrame, Log], Record], log: Log, cuts: pd.DataFrame
+) -> pd.DataFrame:
+    """`cuts` with a `first` and a `stop`, between which lie the events that decide each.
+
+    The cuts of a long case then cost no more than those of a short one.
+    """
+    events, lengths = cuts["events"].to_numpy(), log.lengths[cuts["index"]]
+    cuts = cuts.assign(first=(events - 1).clip(0), stop=lengths)
+    reach, undecided = _REACH, np.ones(len(cuts), dtype=bool)
+    while (undecided := undecided & (events + reach < lengths)).any():
+        for part, cases in copies(log, cuts.assign(stop=events + reach)[undecided]):
+            decided = part[record(part, cases).observed().decided]
+            cuts.loc[decided.index, "stop"], undecided[decided.index] = decided["stop"], False
+        reach *= _FURTHER
+    return cuts
+
+
+def _judged(
+    record: Callable[[pd.DataFrame, Log], Record], cuts: pd.DataFrame, cases: Log
+) -> pd.DataFrame:
+    """What the query makes of `cases`, the copies for `cuts`."""
+    entry, whole = cuts["entry"].to_numpy(), record(cuts, cases)
+    observed = whole.observed()
     columns = {
-        "number": cuts["number"].to_numpy(),
-        "age": age,
-        "now": now,
-        "last_mark": np.array([*cases.marks, ""], dtype=object)[last],
-        "events": seen,
-        "silence": entry - (seen if counting or cases.time is None else plain.cut(entry).last),
-        "stands_for": cases.watch.weight,
-        "outcome": pd.Series(outcome, dtype=object if question.measure == "mark" else float),
-        "settled": record(plain.cut(entry)).observed().decided,
-        "fitted": cuts["fitted"].to_numpy(),
+        "outcome": observed.value,
+        "settled": record(cuts, cases.cut(entry)).observed().decided,
         "decided": observed.decided,
         "given": observed.given,
-        "entry": entry,
         "decision": np.maximum(whole.decided_at(), entry),
     }
-    return pd.DataFrame(columns)
+    return pd.DataFrame(columns, cuts.index)
+
+
+def _mean_so_far(query: tree.Query, log: Log) -> np.ndarray:
+    """After each event, and then for none, its case's mean of the first number that the query
+    sums or takes; else -inf.
+    """
+    names = [node.field.name for node in query.walk() if isinstance(node, tree.Aggregate)]
+    if not names or log.field_kinds.get(names[0]) is not float:
+        return np.full(len(log.mark) + 1, -np.inf)
+    values = pd.Series(log.fields[names[0]])
+    sums, counts = (each.groupby(log.case).cumsum() for each in (values.fillna(0), values.notna()))
+    return np.append((sums / counts).fillna(-np.inf), -np.inf)

@@ -23,6 +23,7 @@ STATUSES = (
     "scored",
     "settled",
     "fitted on",
+    "missing",
     "condition failed",
     "undecided",
     "short watch",
@@ -52,6 +53,7 @@ class Backtest:
     notes: tuple[str, ...]
     _measure: str = field(default="truth")
     _level: float | None = field(default=None)
+    _units: pd.Series | None = field(default=None)
 
     @property
     def counts(self) -> dict[str, int]:
@@ -94,8 +96,9 @@ class Backtest:
                 drawing.in_unit("mean outcome", self.unit),
             )
         ax = drawing.unit_square(ax, self.query, *labels)
+        cuts = cuts if self._units is None else cuts.assign(case=self._units)
         points = _binned(cuts.assign(said=said.astype(float), outcome=outcome.astype(float)))
-        if self._measure in ("number", "time"):
+        if self._measure in ("number", "time", "value"):
             ends = [min(points[0], default=0), max(points[0], default=1)]
             ax.lines[-1].set_data(ends, ends if self._level is None else [self._level] * 2)
             ax.set(aspect="auto", autoscale_on=True)

@@ -134,8 +134,11 @@ def backtest_shards(
         raise Error(f"No cut could be answered. The first: {failed.iloc[0]}")
     table.loc[failed.index, ["status", "weight"]] = "error", 0.0
     scored = table[table["status"] == "scored"]
+    scored = scored.assign(unit=scores.independent_units(scored))
     ours = said.loc[scored.index].drop(columns=["undecided", "error"])
     notes = [*weights.notes, *about, *_troubles(table, said)]
+    if (count := scored["unit"].nunique()) > scored["case"].nunique():
+        notes.append(f"The errors treat {count} stretches of time as independent.")
     plain = plain.reindex(scored.index, columns=ours.columns.union(plain.columns))
     compared, remarks = _compare(question, scored, ours, plain, top)
 
@@ -153,6 +156,7 @@ def backtest_shards(
         (*notes, *remarks),
         question.measure,
         level,
+        scored["unit"],
     )
 
 
@@ -209,4 +213,4 @@ def _compare(
             # A fold's rates are low where its own outcomes are high, so folds are ranked apart.
             ranks, fold = plain["forecast"].to_numpy(), plain["fold"].to_numpy()
             second["auc"] = scores.auc_within(ranks, outcome, weight, fold)
-    return scores.beside(first, second, cuts["case"]), notes
+    return scores.beside(first, second, cuts["unit"]), notes

@@ -10,6 +10,8 @@ from numpy.typing import ArrayLike
 INTERVAL = (0.05, 0.95)
 # A sampled probability can be 0, so the log loss takes none as smaller than this.
 FLOOR = 1e-4
+# Fewer cases than this are cut into up to so many stretches, each so many waits long or more.
+_FEW_CASES, _STRETCHES, _WAITS = 10, 20, 5
 
 
 @dataclass(frozen=True)
@@ -154,3 +156,18 @@ def beside(model: dict[str, Score], baseline: dict[str, Score], case: ArrayLike)
             for column, number in ((who, score.value), (f"{who}_stderr", score.stderr(case)))
         }
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("score")
+
+
+def independent_units(cuts: pd.DataFrame) -> pd.Series:
+    """What the errors treat as independent: each cut's case, or of a few long ones its stretch.
+
+    A stretch is several times as long as nine in ten outcomes took to be decided.
+    """
+    cases = cuts.groupby("case")["entry"]
+    if cases.ngroups >= _FEW_CASES:
+        return cuts["case"]
+    first, span = cases.transform("min"), cases.transform("max") - cases.transform("min")
+    shortest = _WAITS * (cuts["decision"] - cuts["entry"]).quantile(0.9)
+    count = np.floor(span / shortest).clip(1, math.ceil(_STRETCHES / cases.ngroups))
+    stretch = np.minimum(np.floor((cuts["entry"] - first) / span * count), count - 1).fillna(0)
+    return cuts["case"] + "/" + stretch.astype(str)
