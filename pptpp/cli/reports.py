@@ -23,6 +23,21 @@ from pptpp.query.compiling import as_query
 from pptpp.query.explanation.english import in_english
 from pptpp.query.setting import settle_scope
 
+# What the scores of a backtest mean, for a reader who does not have the manual.
+_SCORES = {
+    "brier": "the mean squared error of the probabilities; lower is better",
+    "log_loss": "how surprising the outcomes were; lower is better",
+    "auc": "how often a case that came true was ranked above one that did not; 0.5 is chance",
+    "accuracy": "how often the likeliest mark was right",
+    "absolute_error": "how far the forecasts were off, on average",
+    "root_squared_error": "the same, with more weight on large errors",
+    "pinball_loss": "the error of a quantile; lower is better",
+    "crps": "how far the whole forecast distribution was from the outcome; lower is better",
+    "bias": "by how much the forecasts were too high, on average",
+    "coverage_90": "the share of outcomes within their 90% intervals, which should be near 0.9",
+    "width_90": "how wide those intervals were",
+}
+
 
 def answers_report(
     args: argparse.Namespace, model: Model, history: Any, result: Any, unit: str | None
@@ -52,9 +67,10 @@ def answers_report(
 def backtest_report(args: argparse.Namespace, model: Model, log: Any, result: Any) -> Report:
     """Of what `backtest` gave for `log`."""
     scores = result.shown_scores().rename_axis("score").reset_index()
+    meanings = [f"{name}: {_SCORES[name]}." for name in result.scores.index if name in _SCORES]
     sections = [
         Section("", *_question(args.query, args)),
-        Section("Scores", text=[result.tally()], table=scores, notes=result.notes),
+        Section("Scores", text=[result.tally()], table=scores, notes=[*result.notes, *meanings]),
         Section("Forecasts against what happened", pictures=[result.plot]),
     ]
     assumed = assumptions(args, model, log) | {
@@ -77,14 +93,15 @@ def assumptions(args: argparse.Namespace, model: Model, log: Any) -> dict[str, s
     known = [*model.fields, *(each.name for each in model.conventions.attributes)]
     learnt += f" Besides events, it sees {', '.join(known)}." * bool(known)
     found = {"Model": f"{type(model).__name__}, from {_name(args.model)}. {learnt}"}
-    log = log.log if isinstance(log, OneCase) else log
+    log = log.log.select(log.id) if isinstance(log, OneCase) else log
     if isinstance(log, Log) and len(log):
         found |= {heading.capitalize(): f"{text}." for heading, text in _watched(args, log)}
     return found
 
 
 def _watched(args: argparse.Namespace, log: Log) -> Iterator[tuple[str, str]]:
-    sizes = f"{len(log):,} case{'s' * (len(log) != 1)} with {len(log.mark):,} events"
+    which = "open " * getattr(args, "open", False)
+    sizes = f"{len(log):,} {which}case{'s' * (len(log) != 1)} with {len(log.mark):,} events"
     latest = f", the latest at {clock.written(log, log.latest)}" if log.time is not None else ""
     yield "log", f"{_name(args.log)}: {sizes}{latest}"
     for heading, text in described(log).items():
