@@ -26,7 +26,7 @@ def purchases():
     """The log of all customers, with the field `amount`."""
     rows = pd.read_csv(Path(os.environ["PPTPP_DATA"]) / "logs" / "cdnow.txt.gz", sep=r"\s+")
     rows = rows.set_axis(["case", "time", "discs", "amount"], axis=1)
-    rows["time"] = pd.to_datetime(rows["time"], format="%Y%m%d")
+    rows["time"] = pd.to_datetime(rows["time"].astype(str), format="%Y%m%d")
     days = rows.groupby(["case", "time"], as_index=False)["amount"].sum().round({"amount": 2})
     return pptpp.read_log(days, fields=["amount"], until="1998-06-30")
 
