@@ -1,4 +1,5 @@
 # Earthquakes, with magnitudes binned into the marks M2, M3, M4 and M5 (5 and above).
+# With the magnitude as a field, write *[magnitude >= 5] for M5, and *[magnitude >= 3] for felt.
 # A catalogue has no ending, so every query has a window or a cap.
 
 let felt = {M3, M4, M5}

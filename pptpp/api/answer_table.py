@@ -13,7 +13,9 @@ from pptpp.api.compile import record_for
 from pptpp.api.situations import Situation, looks_over
 from pptpp.errors import Error
 from pptpp.estimates import Answer, Distribution
+from pptpp.estimates.dates import date_text
 from pptpp.query import Compiled, Contrast
+from pptpp.query.deadlines import Facts
 from pptpp.units import convert, span_text
 
 _NUMBERS = [
@@ -26,6 +28,7 @@ _NUMBERS = [
     "undecided",
     "doubt",
 ]
+_DATED = ["value", "interval_low", "interval_high", "lower", "upper"]
 _REST = ["calls", "engine", "stopped", "unit", "scope", "now", "notes", "error"]
 _OF_A_LOG = ["answer", "status", "age", "age_unit", "last_mark"]
 
@@ -64,7 +67,8 @@ def table(
     spread = any(query.kind == "distribution" for query in queries)
     leading = ["name"] * (names is not None) + ["query"] + ["statistic", "at"] * spread
     frame = pd.DataFrame(records, columns=leading + _NUMBERS + _REST)
-    frame = frame.astype(dict.fromkeys(_NUMBERS, float) | {"calls": int})
+    dated = [name for name in _DATED if any(map(is_date, frame[name]))]
+    frame = frame.astype({name: float for name in _NUMBERS if name not in dated} | {"calls": int})
     if situation.single:
         return frame
     case, index = np.array(keys, dtype=np.int64).reshape(-1, 2).T
@@ -84,24 +88,47 @@ def as_frame(reply: Answer | Distribution) -> pd.DataFrame:
     return frame.assign(query=reply.query)
 
 
+def is_date(value: Any) -> bool:
+    """Whether this is an answer that is told as a date; NaT is never."""
+    return value is pd.NaT or isinstance(value, pd.Timestamp)
+
+
+def undated(frame: pd.DataFrame) -> tuple[pd.DataFrame, pd.Timestamp | None]:
+    """`frame` with any dates as times from the first of their days, and that day."""
+    columns = [name for name in _DATED if name in frame and frame[name].dtype != float]
+    days = [each for name in columns for each in frame[name] if isinstance(each, pd.Timestamp)]
+    first = min(days).normalize() if days else None
+
+    def time(value: Any, unit: Any) -> float:
+        if value is pd.NaT:
+            return math.inf if pd.notna(unit) else math.nan
+        return convert((value - first).total_seconds(), "s", unit) if is_date(value) else value
+
+    times = {name: list(map(time, frame[name], frame["unit"])) for name in columns}
+    return frame.assign(**times), first
+
+
 def ranked(frame: pd.DataFrame, *, ascending: bool) -> pd.DataFrame:
     """Each query's rows in order of value, with errors last.
 
     Among equal values, what can still be changed comes first, and then the older case.
     """
     query = frame.groupby("name" if "name" in frame else "query", sort=False).ngroup()
-    keys = [query, frame["value"] if ascending else -frame["value"]]
+    value = undated(frame)[0]["value"]
+    keys = [query, value if ascending else -value]
     if "status" in frame:
         keys += [frame["status"] != "open", -frame["age"]]
     return frame.iloc[np.lexsort(keys[::-1])].reset_index(drop=True)
 
 
-def number_text(value: float, unit: Any, shown: str | None = None) -> str:
+def number_text(value: Any, unit: Any, shown: str | None = None) -> str:
     """A number of a table for a reader. Near 1, it has the digits that tell it from 1.
 
     >>> [number_text(value, None) for value in (0.82345, 0.999961, 1.0, 3e-7)]
     ['0.823', '0.999961', '1', '3e-07']
     """
+    if is_date(value):
+        return date_text(value)
     if value == math.inf:
         return "never"
     if math.isnan(value):
@@ -141,7 +168,9 @@ def _decided(situation: Situation, query: Compiled | Contrast) -> np.ndarray:
     if query.scope != "case" or isinstance(query, Contrast) or query.plan:
         return np.zeros(len(log), dtype=bool)
     log = replace(log, unit=log.unit or model.unit)
-    return record_for(model, log, query.query, scope="case").observed().decided
+    facts = Facts.unpacked(situation.facts, "case") if situation.facts else None
+    options = {"scope": "case", "calendar": query.graph.setting.calendar, "facts": facts}
+    return record_for(model, log, query.query, **options).observed().decided
 
 
 def _in_words(unit: str | None, row: Any, chance: bool, decided: bool) -> str | None:
@@ -151,4 +180,5 @@ def _in_words(unit: str | None, row: Any, chance: bool, decided: bool) -> str | 
         return "already happened" if row.value else "ruled out"
     if chance and (row.lower == 1 or row.upper == 0):
         return "certain to happen" if row.value else "cannot happen"
-    return number_text(row.value, row.unit, unit)
+    unknown = row.value is pd.NaT and math.isnan(row.stderr) and row.undecided > 0
+    return number_text(math.nan if unknown else row.value, row.unit, unit)

@@ -16,9 +16,11 @@ from pptpp.api.arguments import (
     check_tolerance,
     sites_of,
 )
+from pptpp.api.calendars import attributes_read
 from pptpp.api.compile import compile_for
+from pptpp.api.deadlines import by_the_calendar, situate_for
 from pptpp.api.present import present_of
-from pptpp.api.situations import Situation, situate
+from pptpp.api.situations import Situation
 from pptpp.api.totals.asking import TotalAsker, are_totals
 from pptpp.api.totals.census import read_with
 from pptpp.api.totals.drawing import Options
@@ -51,6 +53,7 @@ def ask(
     by: str | None = None,
     every: Any = None,
     widen: float | None = None,
+    calendar: Any = None,
 ) -> Any:
     """Answer `query` for a new case, for one history, or for every case of a log.
 
@@ -62,7 +65,7 @@ def ask(
             default is just after its last event; for a log, its `until` or its latest time, and a
             Series gives one a case.
         scope: "case" counts events and time from the case's start, and not from `now`.
-        attributes: the case's attributes by name, for a model that was fitted with some.
+        attributes: the case's attributes by name, for a model or a query that reads them.
         engine: "auto", "exact", "naive", "importance", "beam", "hybrid", "tree" or an `Engine`.
         budget: the most model calls for each case and query: by default 100,000 for one history
             and 5,000 for each case of a log, unless the model has latent sites.
@@ -72,6 +75,7 @@ def ask(
         arrivals: add to a total the cases that open at these times, or within a duration ("7d").
         by, every: a total for each value of this attribute, and for each such period ("1w").
         widen: the `widening` that a backtest of the total gave.
+        calendar: a `Calendar`, with the working hours and holidays of deadlines in `bd` and `bh`.
 
     Returns:
         An `Answer`, or a `Distribution` for a bare term. A log or several queries give a
@@ -84,19 +88,17 @@ def ask(
     """
     sites = sites_of(model, may_fix=True)
     named = named_queries(query)
-    compiler = partial(compile_for, model, sites, scope=scope)
+    compiler = partial(compile_for, model, sites, scope=scope, calendar=calendar)
     queries = [compiler(each) for each in ([query] if named is None else named.values())]
     of_totals = {"arrivals": arrivals, "by": by, "every": every, "widen": widen}
     rtol, atol = check_tolerance(rtol, "rtol"), check_tolerance(atol, "atol")
-    if any(isinstance(each, Compiled) and each.graph.by_case for each in queries):
-        raise Error("The engines cannot answer about calendar deadlines yet.")
     if are_totals(queries, of_totals):
-        log = read_with(model, history, by, attributes or ())
+        log = read_with(model, history, by, attributes or (), attributes_read(query))
         options = Options(check_seed(seed), engine, budget, **of_totals)
-        situation = situate(model, sites, log, now, attributes)
+        situation = situate_for(model, sites, queries, log, now, attributes)
         asker = TotalAsker(situation, options, compiler, rtol, atol, check_unit(unit))
         return asker.ask(queries, named)
-    situation = situate(model, sites, history, now, attributes)
+    situation = situate_for(model, sites, queries, history, now, attributes)
     if budget is None:
         # With latent sites, each particle pays for the whole history before its first step.
         budget = BUDGET_FOR_ONE if situation.single or sites.latent else BUDGET_PER_CASE
@@ -106,6 +108,7 @@ def ask(
     replies = _replies(situation, queries, engine, effort, check_seed(seed))
     if check_unit(unit):
         replies = ((case, index, _in_unit(reply, unit)) for case, index, reply in replies)
+    replies = by_the_calendar(situation, queries, replies)
     if situation.single and named is None:
         ((_, _, reply),) = replies
         if isinstance(reply, Error):

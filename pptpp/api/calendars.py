@@ -11,8 +11,15 @@ from pptpp.errors import Error
 from pptpp.events import Log, clock
 from pptpp.events.values.zones import offsets_at, zone_named
 from pptpp.events.zones import zone_of
-from pptpp.query import Calendar
-from pptpp.query.deadlines import Facts
+from pptpp.query import Calendar, named_queries
+from pptpp.query.compiling import as_query
+from pptpp.query.deadlines import Facts, attributes_in
+
+
+def attributes_read(query: Any) -> list[str]:
+    """The attributes that a query, or a file or dict of them, reads of each case."""
+    queries = (named_queries(query) or {"": query}).values()
+    return list(dict.fromkeys(name for each in queries for name in attributes_in(as_query(each))))
 
 
 def calendar_in(zone: str | None, given: Any) -> Calendar:

@@ -33,4 +33,8 @@ def present_of(situation: Situation, cases: np.ndarray, seed: int) -> Present:
         Streams.of(seed, log.ids, model.device),
         histories.events.time.new_tensor(situation.starts) if situation.starts else None,
         absorbed=situation.absorbed and [situation.absorbed[case] for case in cases],
+        facts={
+            key: histories.events.time.new_tensor(own[cases])
+            for key, own in situation.facts.items()
+        },
     )

@@ -1,8 +1,8 @@
 """From a user's history, `now` and attributes to where each case stands."""
 
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -50,7 +50,7 @@ class Situation:
 
     `shown` is each `now` as the user would write it. `errors` holds, by index, why a case has no
     answer, and `remarks` what was made of its history. A `single` history gets an answer, and not
-    a table.
+    a table. `facts` has the dates and attributes that the queries read.
     """
 
     model: Model
@@ -63,6 +63,7 @@ class Situation:
     single: bool
     remarks: dict[int, str]
     absorbed: Sequence[State] = ()
+    facts: dict[tuple[str, str], np.ndarray] = field(default_factory=dict)
 
     @property
     def starts(self) -> tuple[float, ...]:
@@ -103,9 +104,17 @@ def looks_over(model: Model, past: Log) -> np.ndarray:
 
 
 def situate(
-    model: Model, sites: Sites, history: Any, now: Any, attributes: Mapping[str, Any] | None
+    model: Model,
+    sites: Sites,
+    history: Any,
+    now: Any,
+    attributes: Mapping[str, Any] | None,
+    needed: Iterable[str] = (),
 ) -> Situation:
-    """`history` is None, a list, text for a model without time, a log, or a log's source."""
+    """`history` is None, a list, text for a model without time, a log, or a log's source.
+
+    A source is read with the attributes that are `needed`, besides the model's.
+    """
     known = list(map(str, attributes)) if isinstance(attributes, Mapping) else []
     if isinstance(history, Resumed):
         found = _situate_log(model, sites, history.log, now, attributes)
@@ -117,7 +126,7 @@ def situate(
         return replace(found, errors=errors, single=True)
     is_path = isinstance(history, os.PathLike) or (isinstance(history, str) and sites.timed)
     if is_path or isinstance(history, Log) or is_table(history):
-        return _situate_log(model, sites, as_log(model, history, known), now, attributes)
+        return _situate_log(model, sites, as_log(model, history, known, needed), now, attributes)
     if isinstance(history, str):
         history = model.split(history)
     conventions = model.conventions

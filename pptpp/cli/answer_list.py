@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from pptpp.api.answer_table import number_text
+from pptpp.api.answer_table import is_date, number_text
 from pptpp.display.markup import visible
 from pptpp.display.tables import text_table
 from pptpp.units import span_text, suited
@@ -48,6 +48,7 @@ def answer_cells(frame: pd.DataFrame, unit: str | None) -> tuple[pd.DataFrame | 
 
 
 def _cells(row: dict[str, Any], unit: str | None) -> dict[str, str]:
+    dated = is_date(row.get("value"))
     row = {name: value for name, value in row.items() if pd.notna(value)}
 
     def texts(*names: str) -> dict[str, str]:
@@ -57,7 +58,16 @@ def _cells(row: dict[str, Any], unit: str | None) -> dict[str, str]:
     cells |= {"answer": "error", "95% interval": ""}
     if "name" in row:
         cells["query"] = ""
-    if "error" not in row:
+    if "error" not in row and dated:
+        value, low, high = (
+            number_text(row.get(name, pd.NaT), None)
+            for name in ("value", "interval_low", "interval_high")
+        )
+        cells |= {
+            "answer": row.get("answer", value),
+            "95% interval": f"{low} to {high}" * (low != high),
+        }
+    elif "error" not in row:
         value, own = row.get("value", math.nan), row.get("unit")
         shown = own and (unit or suited(value if math.isfinite(value) else 0, own))
         cells["answer"] = row.get("answer") or number_text(value, own, shown)

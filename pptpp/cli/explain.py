@@ -2,6 +2,7 @@
 
 import argparse
 
+from pptpp.cli.calendar_options import calendar_from
 from pptpp.cli.model_options import add_model_argument, load_model
 from pptpp.cli.outputs import check_outputs
 from pptpp.cli.plot_options import add_plot_option, save_plot
@@ -28,6 +29,6 @@ def run(args: argparse.Namespace) -> None:
         raise Error(f"--plot draws one query, and {args.query} holds {len(queries)}.")
     model = load_model(args) if args.model else None
     for name, query in queries.items():
-        explanation = explain(query, model, scope=args.scope)
+        explanation = explain(query, model, scope=args.scope, calendar=calendar_from(args))
         print(f"{name}: {explanation}\n" if name else explanation)
         save_plot(args.plot, explanation.plot)

@@ -89,17 +89,24 @@ def read_log_from(
 ) -> Log:
     """Read a log as the flags say, and otherwise as the training log of `model` was read.
 
-    Attributes that are `known` otherwise need not be in it.
+    Attributes that are `known` otherwise need not be in it. Those that the query names are read.
     """
+    options, needed = reading_options(args), []
+    if getattr(args, "query", None):
+        from pptpp.api.calendars import attributes_read
+
+        needed = [name for name in attributes_read(args.query) if name not in known]
+    if needed and (model is None or "attributes" in options):
+        options["attributes"] = dict.fromkeys(needed) | options.get("attributes", {})
     if model is None:
         from pptpp.api.read_log import read_log
 
-        log = read_log(path, **reading_options(args))
+        log = read_log(path, **options)
     else:
         from pptpp.api.read_log import check_formula, with_formula
         from pptpp.learning.reading import as_log
 
-        log = as_log(model, path, known, **with_formula(reading_options(args)))
+        log = as_log(model, path, known, needed, **with_formula(options))
         if isinstance(args.log_finished, str):
             check_formula(log)
     if log.dropped:

@@ -2,11 +2,13 @@
 
 import argparse
 
+from pptpp.cli.calendar_options import calendar_from
 from pptpp.cli.log_options import add_log_options, read_log_from
 from pptpp.cli.outputs import check_table
 from pptpp.cli.query_options import add_scope_option
 
 _COLUMNS = ("case", "name", "query", "observed", "unit")
+_SHOWN = ("case", "observed", "unit")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -30,7 +32,7 @@ def run(args: argparse.Namespace) -> None:
     from pptpp.output.tables import json_text, write_table
     from pptpp.query import named_queries
     from pptpp.query.compiling import as_query
-    from pptpp.query.syntax.terms import is_time
+    from pptpp.query.syntax.terms import is_time, tells_date
 
     check_table(args, "a table of observations", lambda found: {"observed"} < found <= {*_COLUMNS})
     named = named_queries(args.query)
@@ -38,8 +40,10 @@ def run(args: argparse.Namespace) -> None:
     log = read_log_from(args.log, args)
     parts = []
     for name, query in queries.items():
-        seen = observe(log, query, now=args.now, scope=args.scope)
-        unit = log.unit if is_time(query.subject) else None
+        seen = observe(log, query, now=args.now, scope=args.scope, calendar=calendar_from(args))
+        if not isinstance(seen, pd.Series):
+            seen = pd.Series([seen], ["(all)"], object, name=str(query))
+        unit = log.unit if is_time(query.subject) and not tells_date(query.subject) else None
         cells = seen.index, name, seen.name, seen.to_numpy(object), unit
         parts.append(pd.DataFrame(dict(zip(_COLUMNS, cells, strict=True))))
     table = pd.concat(parts).drop(columns=[] if named else "name")
@@ -48,8 +52,13 @@ def run(args: argparse.Namespace) -> None:
     elif args.json:
         print(json_text(table))
     else:
-        shown = [[_text(value, part["unit"][0]) for value in part["observed"]] for part in parts]
-        print(text_table(zip(map(visible, log.ids), *shown, strict=True), ["case", *queries]))
+        columns = [
+            {case: _text(value, unit) for case, value, unit in part[list(_SHOWN)].to_numpy()}
+            for part in parts
+        ]
+        cases = dict.fromkeys(case for column in columns for case in column)
+        rows = ([visible(case), *(column.get(case, "") for column in columns)] for case in cases)
+        print(text_table(rows, ["case", *queries]))
 
 
 def _text(value: object, unit: str | None) -> str:
@@ -58,6 +67,8 @@ def _text(value: object, unit: str | None) -> str:
     from pptpp.display.markup import visible
     from pptpp.units import span_text
 
+    if value is pd.NaT:
+        return "never, or not known"
     if pd.isna(value):
         return "not known"
     if not isinstance(value, float):

@@ -3,11 +3,13 @@
 import argparse
 from typing import Any
 
+from pptpp.cli.calendar_options import add_calendar_options, calendar_from
 from pptpp.errors import Error, quoted
 
 
 def add_scope_option(parser: argparse.ArgumentParser) -> None:
-    """Add --scope."""
+    """Add --scope, and the options of business time."""
+    add_calendar_options(parser)
     parser.add_argument(
         "--scope", choices=["future", "case"], help="count from now, or from the case's start"
     )
@@ -28,7 +30,9 @@ def add_query_options(parser: argparse.ArgumentParser) -> None:
 
 def query_options(args: argparse.Namespace) -> dict[str, Any]:
     """Those options, as keywords of `ask`."""
-    return {name: getattr(args, name) for name in ("scope", "engine", "budget", "seed")}
+    options = {name: getattr(args, name) for name in ("scope", "engine", "budget", "seed")}
+    calendar = calendar_from(args)
+    return options | {"calendar": calendar} if calendar else options
 
 
 def add_set_option(parser: argparse.ArgumentParser) -> None:

@@ -81,17 +81,19 @@ def fields_wanted(model: Model) -> dict[str, Wanted]:
     }
 
 
-def as_log(model: Model, source: Any, known: Iterable[str] = (), **options: Any) -> Log:
+def as_log(
+    model: Model, source: Any, known: Iterable[str] = (), needed: Iterable[str] = (), **options: Any
+) -> Log:
     """`source`, a log or anything that `read_log` reads, as the model's training log was read.
 
     `options` of `read_log` replace the remembered ones. Attributes that are `known` otherwise need
-    not be in the source.
+    not be in the source, and those that a query has `needed` are read too.
     """
     wanted = [each.name for each in model.conventions.attributes if each.name not in set(known)]
     if isinstance(source, Log):
         _check_reading(model, source, wanted)
         return as_seen(model, source)
-    log = as_seen(model, _read(model, source, wanted, options))
+    log = as_seen(model, _read(model, source, [*wanted, *needed], options))
     if log.watch.lapses is None:
         return log
     return with_lapses(log, model.conventions.lapses, model.unit)
@@ -105,10 +107,11 @@ def _read(model: Model, source: Any, wanted: list[str], given: dict[str, Any]) -
     named["finished"] = model.conventions.finishing or False
     if fields := fields_wanted(model):
         named["fields"] = fields
-    if isinstance(kinds := named.get("attributes"), dict):
-        named["attributes"] = {name: kind for name, kind in kinds.items() if name in wanted}
-    elif kinds:
-        named["attributes"] = wanted
+    kinds = named.get("attributes")
+    if kinds or wanted:
+        named["attributes"] = {
+            name: kinds.get(name) if isinstance(kinds, dict) else None for name in wanted
+        }
     own = {name: value for name, value in named.items() if name in _MEANING}
     own |= {"case": "case", "time": named.get("time") is not False and "time", "mark": "mark"}
     attempts = [export.settled | named, named, own]

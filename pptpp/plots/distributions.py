@@ -11,6 +11,7 @@ import pandas as pd
 from pptpp.display import drawing
 from pptpp.errors import Error
 from pptpp.estimates import Distribution
+from pptpp.estimates.dates import DateDistribution, date_text
 from pptpp.plots import symbols
 from pptpp.units import SECONDS, suited
 
@@ -43,6 +44,8 @@ def distribution(
             f"and this is of the type {type(answer).__name__}."
         )
     title = answer.query
+    if isinstance(answer, DateDistribution):
+        title, answer = f"{title}, from {date_text(answer.zero)}", answer.time
     if answer.undecided >= 0.005:
         title += f"\nProbability {answer.undecided:.2g} was still undecided"
     if answer.unit:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from pptpp.api.answer_table import as_frame, number_text, ranked
+from pptpp.api.answer_table import as_frame, number_text, ranked, undated
 from pptpp.display import drawing
 from pptpp.errors import Error
 from pptpp.estimates import Answer
@@ -38,6 +38,7 @@ def answers(
             "plots.answers draws probabilities, means or quantiles, as ask returns them. "
             "For a bare term, ask about one case and use plots.distribution."
         )
+    table, first_day = undated(table)
     answered = table[table["value"].notna()]
     if answered.empty:
         raise Error("The table has no answer to draw.")
@@ -52,6 +53,8 @@ def answers(
 
     queries = answered["query"].unique()
     title = queries[0] if len(queries) == 1 else f"{len(queries)} queries"
+    if first_day is not None:
+        title += f", from {first_day:%Y-%m-%d}"
     if len(top) < len(table):
         title += f"\nThe {len(top)} {'lowest' if lowest else 'highest'} of {len(live):,} answers"
     if len(live) < len(answered):

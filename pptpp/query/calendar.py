@@ -45,7 +45,7 @@ class Calendar:
     def __post_init__(self) -> None:
         object.__setattr__(self, "holidays", _dates(self.holidays))
         # Faults show here, and not only once a query needs business time.
-        _ = self._shift, self._business
+        _ = self._shift, self._works
 
     @cached_property
     def _shift(self) -> tuple[int, int]:
@@ -61,7 +61,8 @@ class Calendar:
         return times[0], times[1] - times[0]
 
     @cached_property
-    def _business(self) -> np.busdaycalendar:
+    def _works(self) -> list[bool]:
+        """By weekday, from Monday."""
         text = self.days if isinstance(self.days, str) else ",".join(map(str, np.ravel(self.days)))
         works = [False] * 7
         for run in re.split(r"[\s,]+", re.sub(r"\s*-\s*", "-", text.strip())):
@@ -73,7 +74,7 @@ class Calendar:
             first, last = _DAYS.index(ends[0]), _DAYS.index(ends[-1])
             for day in range(first, first + (last - first) % 7 + 1):
                 works[day % 7] = True
-        return np.busdaycalendar(works, list(self.holidays))
+        return works
 
     def moment(self, wall: np.ndarray) -> np.ndarray:
         """When the clock first shows `wall`, or jumps past it."""
@@ -108,7 +109,8 @@ class Calendar:
         return np.maximum(first, known) + (start - known), np.maximum(last, known) + (start - known)
 
     def _work_later(self, wall: np.ndarray, work: np.ndarray) -> list[np.ndarray]:
-        (opens, length), business = self._shift, self._business
+        opens, length = self._shift
+        business = np.busdaycalendar(self._works, list(self.holidays))
         day = wall.astype("M8[D]")
         done = ((wall - day).astype(np.int64) - opens).clip(0, length)
         work = work + done * np.is_busday(day, busdaycal=business)

@@ -10,6 +10,7 @@ from pptpp.errors import Error
 from pptpp.query.automaton.graph import Graph
 from pptpp.query.automaton.outcomes import Measure
 from pptpp.query.selecting import meets
+from pptpp.query.setting import Setting
 from pptpp.query.syntax import tree
 from pptpp.query.syntax.terms import may_be_missing
 
@@ -33,6 +34,10 @@ class Compiled:
     query: tree.Query
     plan: Plan | None = None
     total: Total | None = None
+
+    @property
+    def setting(self) -> Setting:
+        return self.graph.setting
 
     @property
     def may_be_missing(self) -> bool:
@@ -101,6 +106,10 @@ class Contrast:
     @property
     def scope(self) -> tree.Scope:
         return self.parts[0].scope
+
+    @property
+    def setting(self) -> Setting:
+        return self.parts[0].setting
 
     @property
     def kind(self) -> tree.Kind:

@@ -62,8 +62,8 @@ def test_declare_templates_match_their_regular_expressions(name):
 
 
 class Uniform(pptpp.Model):
-    def __init__(self, marks, ends):
-        super().__init__(marks=marks, unit="h")
+    def __init__(self, marks, ends, fields):
+        super().__init__(marks=marks, unit="h", fields=fields)
         self.ends = ends
 
     def start(self, cases):
@@ -72,8 +72,10 @@ class Uniform(pptpp.Model):
     def emit(self, state):
         if self.ends:
             pyro.sample("end", dist.Bernoulli(state + 0.15))
-        pyro.sample("gap", dist.Exponential(state + 0.3))
+        pyro.sample("gap", dist.Exponential(state + (0.001 if self.fields else 0.3)))
         pyro.sample("mark", dist.Categorical(torch.ones(len(state), len(self.marks))))
+        for name in self.fields:
+            pyro.sample(name, dist.LogNormal(state + 3, 1.0))
 
     def update(self, state, event):
         return state
@@ -84,8 +86,13 @@ def test_every_file_is_answered_and_holds_no_trap(path):
     queries = read_queries(path)
     nodes = [node for query in queries.values() for node in query.walk()]
     marks = sorted({node.name for node in nodes if isinstance(node, tree.Mark)} | {"other"})
-    model = Uniform(marks, ends=path.stem not in ("paper", "aftershocks"))
-    table = pptpp.ask(model, path, budget=2_000, seed=0)
+    fields = {node.name: float for node in nodes if isinstance(node, tree.Field)}
+    model = Uniform(marks, path.stem not in ("paper", "aftershocks", "spending"), fields)
+    known = {
+        "service": {"now": "2026-03-02 10:00", "attributes": {"sla": 8}},
+        "totals": {"history": pptpp.read_log([[(1, "other")]] * 5, start=0, until=2)},
+    }
+    table = pptpp.ask(model, path, budget=2_000, seed=0, **known.get(path.stem, {}))
     assert table["error"].isna().all(), table["error"].dropna().tolist()
     assert len(table) >= len(queries)
     assert table["value"].notna().any()

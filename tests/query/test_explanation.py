@@ -13,7 +13,7 @@ from pptpp.cli import main
 from pptpp.query.explanation import Explanation
 from pptpp.query.explanation.product_sets import product_sets
 from tests.known import random_chain
-from tests.query.random_queries import MARKS, queries, seeded
+from tests.query.random_queries import FIELDS, MARKS, queries, seeded
 
 WORDS = np.array(list(itertools.product(range(4), repeat=4)))
 LOG = pptpp.Log.from_arrays([4] * len(WORDS), WORDS.ravel(), MARKS)
@@ -49,6 +49,36 @@ def test_examples_are_true_to_the_definitions(query):
         assert seen == pytest.approx(example.outcome, nan_ok=True), (str(query), example)
 
 
+@seeded(15)
+@given(queries(fields=True))
+def test_examples_with_values_are_true_to_the_definitions(query):
+    explained = Explanation(query, MARKS, unit="h", fields=FIELDS)
+    assert str(explained)
+    for example in explained.examples:
+        events = [*example.events, *[(99.0, "a")] * (not example.ended)]
+        values = [dict(*event[2:]) for event in events]
+        teams = [[None, *FIELDS["team"]].index(each.get("team")) - 1 for each in values]
+        log = pptpp.Log.from_arrays(
+            [len(events)],
+            [MARKS.index(event[1]) for event in events],
+            MARKS,
+            [event[0] for event in events],
+            unit="h",
+            fields={"x": [each.get("x", np.nan) for each in values], "team": teams},
+            field_kinds=FIELDS,
+            attributes={"sla": np.array([2.0])},
+        )
+        (seen,) = pptpp.observe(log, query).to_numpy(object, na_value=np.nan)
+        seen = MARKS.index(seen) if isinstance(seen, str) else seen
+        assert seen == pytest.approx(example.outcome, nan_ok=True), (str(query), example)
+
+
+def test_edges_name_the_values_that_take_them():
+    graph = pptpp.explain("τ(a[2 <= x < 5 and team != north]) < τ(b[x = 0.3])").graph
+    labels = {label for _, _, label in graph.edges(data="label")}
+    assert {"a[2 <= x < 5 and team != north]", "b[x = 0.3]"} <= labels
+
+
 def test_the_count_and_the_cost_are_the_models_own():
     model = random_chain()
     explained = pptpp.explain("N(a, 5) = 2", model)
@@ -71,6 +101,11 @@ def test_the_count_and_the_cost_are_the_models_own():
         ("τ(a) < τ(b) or τ(a) >= τ(b)", "always true"),
         ("P(X[1] = a | τ(b) = 0)", "condition is always false"),
         ("E[T(a)]", "mean is infinite"),
+        ("E[T(a) / 1h + N(b)]", "mean is infinite"),
+        ("max(a.x) < 40", "You may mean not max(a.x) >= 40"),
+        ("N(~a[x > 3]) > 0", "You may mean a[not x > 3]"),
+        ("τ(a[x > 3 and x < 2]) < never", "always false"),
+        ("P(T(a) <= 1d | do(b at 2d)) - P(T(a) <= 1d)", "changes nothing"),
     ],
 )
 def test_traps_are_warned_of(text, warning):
@@ -88,6 +123,8 @@ def test_traps_are_warned_of(text, warning):
         "T(a) = 2h",
         "N(a, 1000) = 500",
         "E[min(T(a), 1d)]",
+        "sum(a.x) > 1000 * N(b)",
+        "E[total(T(a) <= 2026-03-31 and N(b, 2bd) > 0)]",
     ],
 )
 def test_sound_queries_get_no_warning(text):

@@ -30,7 +30,9 @@ def test_the_tables_were_found():
 @pytest.mark.parametrize("text", list(_examples()))
 def test_every_example_in_a_table_runs(text):
     marks = ["a", "b", "c", "ER Triage", "7", "CRP", "Leucocytes"]
-    graph = compile_query(text, marks, unit="h", timed=True, ends=True).graph
+    fields = {"amount": float, "team": ("north", "south"), "org:resource": ("Team 7",)}
+    compiled = compile_query(text, marks, unit="h", timed=True, ends=True, fields=fields)
     case = random_cases(1)
-    node, _ = graph.follow(case.mark, case.time, True)
-    assert graph.decided[node]
+    for part in getattr(compiled, "parts", [compiled]):
+        node, _ = part.graph.follow(case.mark, case.time, True, facts=case.facts)
+        assert part.graph.decided[node]

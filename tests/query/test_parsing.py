@@ -6,13 +6,15 @@ from hypothesis import strategies as st
 
 import pptpp
 from pptpp.query import compile_query, parse, read_queries
-from tests.query.random_queries import queries, seeded
+from tests.query.random_queries import FIELDS, queries, seeded
 
 MARKS = ["a", "b", "c", "escalate"]
 
 
 def compiled(text, **model):
-    return compile_query(text, MARKS, **{"unit": "h", "timed": True, "ends": True} | model)
+    return compile_query(
+        text, MARKS, **{"unit": "h", "timed": True, "ends": True, "fields": FIELDS} | model
+    )
 
 
 @pytest.mark.parametrize(
@@ -112,6 +114,7 @@ def _compiles_or_complains(text):
 
 PIECES = "τ( T( N( X[ E[ P( min( median( quantile( ( ) ] { } , | ~ * a b end never then after"
 PIECES += ' before not and or in let scope case = < >= - .. 0 1 2.5 1e999 3h ; : every by " # \\'
+PIECES += " sum( max( coalesce( total( date( do( rate( case. .x [x> + / at if 2mo 1bd 2026-03-31"
 
 
 @seeded(300)
@@ -121,7 +124,12 @@ def test_random_text_gives_no_traceback(text):
 
 
 @seeded(300)
-@given(queries(), st.floats(0, 1), st.integers(0, 6), st.sampled_from(["", *PIECES.split()]))
+@given(
+    queries() | queries(fields=True, dated=True),
+    st.floats(0, 1),
+    st.integers(0, 6),
+    st.sampled_from(["", *PIECES.split()]),
+)
 def test_a_damaged_query_gives_no_traceback(query, where, cut, piece):
     text = str(query)
     at = int(where * len(text))

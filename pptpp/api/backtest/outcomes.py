@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pptpp.api.backtest.moments import Moments, coins, copies, events_by, numbered
-from pptpp.api.calendars import calendar_in, facts_of
+from pptpp.api.calendars import facts_of
 from pptpp.api.compile import record_for
 from pptpp.api.observe import Record
 from pptpp.errors import Error
@@ -18,8 +18,8 @@ from pptpp.learning import unit_factor
 from pptpp.learning.fingerprints import seen_until
 from pptpp.learning.reading import as_seen
 from pptpp.protocol import Model
-from pptpp.query import Compiled
-from pptpp.query.deadlines import attributes_in, needs_facts
+from pptpp.query import Calendar, Compiled
+from pptpp.query.deadlines import Facts, attributes_in, faults, needs_facts
 from pptpp.query.syntax import tree
 from pptpp.query.syntax.terms import speaks_of_time
 
@@ -48,12 +48,24 @@ class Question:
     measure: str
     moments: Moments
     seed: int
+    calendar: Calendar
     learnt: tuple[tuple[np.ndarray, float | None], ...] = ()
 
     @staticmethod
     def of(model: Model, compiled: Compiled, moments: Moments, seed: int) -> "Question":
         query = replace(compiled.query, scope=compiled.scope)
-        return Question(model, query, compiled.measure, moments, seed)
+        # A date is scored as the time until it.
+        query = query.mapped(
+            lambda node: replace(node, dated=False) if isinstance(node, tree.Time) else node
+        )
+        return Question(
+            model, query, compiled.measure, moments, seed, compiled.graph.setting.calendar
+        )
+
+    def facts(self, log: Log, age: Any) -> Facts:
+        """The dates and attributes that the query reads, of cases that are cut at `age`."""
+        elapsed = 0.0 if self.query.scope == "case" else age
+        return facts_of(log, elapsed, self.calendar, attributes_in(self.query))
 
     def factor(self, log: Log) -> float:
         """What turns the log's times into the model's. A model without a unit may ignore them."""
@@ -64,6 +76,10 @@ class Question:
         cuts = self.moments.within(log, self.factor(log))
         # Before its watch began, a case is in the log only for having lasted.
         cuts = cuts[cuts["age"] * (1 + 1e-9) >= log.watch.begin[cuts["index"]]]
+        unfit = faults(self.query, self.facts(log, 0.0))
+        if unfit and len(unfit) == len(log):
+            raise Error(f"No case can be asked this. The first: {unfit[0]}")
+        cuts = cuts[~cuts["index"].isin(unfit)]
         seen = np.full(len(log), -np.inf)
         for known, end in self.learnt:
             seen = np.maximum(seen, seen_until(log, known, end))
@@ -199,11 +215,10 @@ def _followed(question: Question, log: Log, cuts: pd.DataFrame, counting: bool) 
 
 def _record(question: Question, log: Log, cuts: pd.DataFrame, cases: Log) -> Record:
     """The query on `cases`, the plain copies for `cuts`, whose dates are in `log`."""
-    query, facts = question.query, None
-    calendar = calendar_in(question.model.conventions.zone, None)
+    query, calendar, facts = question.query, question.calendar, None
     if needs_facts(query):
-        index, age = cuts["index"].to_numpy(), cuts["age"].to_numpy() * (query.scope != "case")
-        facts = facts_of(log.runs(index, 0 * index, 0 * index), age, calendar, attributes_in(query))
+        index, age = cuts["index"].to_numpy(), cuts["age"].to_numpy()
+        facts = question.facts(log.runs(index, 0 * index, 0 * index), age)
     now = pd.Series(cuts["entry"].to_numpy(), cases.ids)
     return record_for(question.model, cases, query, now=now, calendar=calendar, facts=facts)
 

@@ -17,6 +17,7 @@ from pptpp.api.backtest.moments import Moments
 from pptpp.api.backtest.outcomes import Question, Shards
 from pptpp.api.backtest.report import Backtest
 from pptpp.api.backtest.totals import backtest_total
+from pptpp.api.calendars import attributes_read
 from pptpp.api.compile import compile_for
 from pptpp.api.totals.asking import are_totals
 from pptpp.api.totals.drawing import Options
@@ -48,6 +49,7 @@ def backtest(
     seed: int | None = None,
     arrivals: Any = None,
     widen: float | None = None,
+    calendar: Any = None,
 ) -> Backtest:
     """Cut the cases of `log` at past moments, ask `query`, and compare with what happened.
 
@@ -64,7 +66,7 @@ def backtest(
             `case`, `now` and `value`.
         top: also score the share that came true among so many highest forecasts at each moment.
             All cuts are then kept.
-        scope, engine, budget, seed: as for `ask`. The budget is for each cut.
+        scope, engine, budget, seed, calendar: as for `ask`. The budget is for each cut.
         arrivals, widen: for a total, as for `ask`. It is scored at the dates `now`, or else at up
             to 52 last ones, and without `widen` each is widened as the earlier dates teach.
 
@@ -75,20 +77,21 @@ def backtest(
     >>> list(result.scores.index), result.counts["settled"]  # a closed ticket needs no forecast
     (['brier', 'log_loss', 'auc', 'bias'], 100)
     """
-    compiled = _the_query(model, query, scope)
+    compiled = _the_query(model, query, scope, calendar)
     if are_totals([compiled], {"arrivals": arrivals, "widen": widen}):
         for name, given in {"age": age, "train": train, "baseline": baseline, "top": top}.items():
             if given is not None:
                 raise Error(f"The backtest of a total takes no {name}= (--{name}).")
         options = Options(check_seed(seed), engine, budget, arrivals, widen=widen)
-        return backtest_total(model, as_log(model, log), compiled, now, cuts, options)
+        read = as_log(model, log, needed=attributes_read(query))
+        return backtest_total(model, read, compiled, now, cuts, options)
 
     def whole(source: Any) -> Shards:
-        read = as_log(model, source)
+        read = as_log(model, source, needed=attributes_read(query))
         return lambda work: [work(read)]
 
     choices = {"now": now, "age": age, "cuts": cuts, "train": train, "scope": scope, "seed": seed}
-    choices |= {"baseline": baseline, "top": top}
+    choices |= {"baseline": baseline, "top": top, "calendar": calendar}
     return backtest_shards(whole, model, log, query, engine=engine, budget=budget, **choices)
 
 
@@ -110,7 +113,7 @@ def backtest_shards(
 ) -> Backtest:
     """`backtest` on logs that `shard` reads in parts. `options` are for `ask`."""
     most = None if cuts is None else check_count(cuts, "cuts")
-    compiled = single(_the_query(model, query, scope), "backtest")
+    compiled = single(_the_query(model, query, scope, options.get("calendar")), "backtest")
     question = Question.of(model, compiled, Moments.of(now, age, model.unit), check_seed(seed))
     if top is not None:
         top, most = check_count(top, "top"), None
@@ -160,12 +163,12 @@ def backtest_shards(
     )
 
 
-def _the_query(model: Model, query: Any, scope: Any) -> Compiled | Contrast:
+def _the_query(model: Model, query: Any, scope: Any, calendar: Any) -> Compiled | Contrast:
     sites = sites_of(model)
     first, *others = (named_queries(query) or {"": query}).values()
     if others:
         raise Error(f"A backtest takes one query, and these are {1 + len(others)}.")
-    return compile_for(model, sites, first, scope)
+    return compile_for(model, sites, first, scope, calendar)
 
 
 def _learnt(model: Model, log: Log) -> tuple[np.ndarray, float | None]:

@@ -13,7 +13,7 @@ from pptpp.api.backtest import scores
 from pptpp.api.backtest.moments import Moments
 from pptpp.api.backtest.past_totals import PastTotals
 from pptpp.api.backtest.total_report import TotalBacktest
-from pptpp.api.situations import situate
+from pptpp.api.deadlines import situate_for
 from pptpp.api.totals.arriving import is_listed, shared_now
 from pptpp.api.totals.drawing import Options, Totals
 from pptpp.api.totals.periods import ruler_for
@@ -149,7 +149,7 @@ def _forecasts(
                 begun = log.take(past.elapsed(date) >= 0)
                 own = replace(options, seed=options.seed ^ number << 16, widen=None)
                 try:
-                    situation = situate(model, sites, begun, past.written(date), None)
+                    situation = situate_for(model, sites, [each], begun, past.written(date), None)
                     forecasts.append(_forecast(Totals(situation, [Summand((each,))], own)))
                 except Error as fault:
                     status, error = "error", str(fault)

@@ -29,10 +29,10 @@ def attributes_with(model: Model, by: str, known: Iterable[str]) -> dict[str, st
     return {by: kinds.get(by)} | {name: kinds[name] for name in kinds if name not in known}
 
 
-def read_with(model: Model, history: Any, by: Any, known: Iterable[str]) -> Any:
-    """`history`; if it is a file or a table, as a log that has the attribute `by`."""
+def read_with(model: Model, history: Any, by: Any, known: Iterable[str], needed: list[str]) -> Any:
+    """`history`; if it is a file or a table, as a log with the attributes `by` and `needed`."""
     if isinstance(by, str) and (isinstance(history, str | os.PathLike) or is_table(history)):
-        return as_log(model, history, known, attributes=attributes_with(model, by, known))
+        return as_log(model, history, known, [by, *(name for name in needed if name not in known)])
     return history
 
 
