@@ -2,7 +2,7 @@
 
 import argparse
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -11,7 +11,10 @@ import pandas as pd
 from pptpp import plots
 from pptpp.api.answer_table import as_frame, ranked
 from pptpp.api.situations import OneCase
+from pptpp.api.totals.asking import asks_total
 from pptpp.cli.answer_list import answer_cells
+from pptpp.cli.total_list import key_text, total_cells, total_keys
+from pptpp.engines.replying import ASSUMPTION
 from pptpp.estimates import Distribution
 from pptpp.events import Log, clock
 from pptpp.events.watching.report import described
@@ -44,16 +47,33 @@ def answers_report(
 ) -> Report:
     """Of what `ask` gave for `history`: a section for each query, with its cases ranked."""
     data = result if isinstance(result, pd.DataFrame) else as_frame(result)
-    sections = []
+    sections, totals, lowest = [], asks_total(args.query), args.sort == "low"
     for name, query in (named_queries(args.query) or {"": args.query}).items():
         rows = data[data["name"] == name].drop(columns="name") if "name" in data else data
         if rows.get("statistic", pd.Series()).isna().all():
             rows = rows.drop(columns=["statistic", "at"], errors="ignore")
-            rows = ranked(rows, ascending=args.sort == "low") if "case" in rows else rows
-        draw = _picture(rows if result is data else result, args.sort == "low", unit)
-        cells, notes = answer_cells(rows.drop(columns=["query", "scope"]), unit)
-        sections.append(Section(name, *_question(query, args), draw, cells, notes))
+            rows = rows if totals or "case" not in rows else ranked(rows, ascending=lowest)
+        if isinstance(result, Distribution):
+            draw = partial(plots.distribution, result, unit=unit)
+        else:
+            draw = partial(_picture, rows, totals, lowest, unit)
+        # The words say what the query and its scope are, and the plan has a heading of its own.
+        notes = rows["notes"].astype("string").str.replace(ASSUMPTION, "").str.strip()
+        cells, footer = (total_cells if totals else answer_cells)(
+            rows.assign(notes=notes.fillna("")), unit
+        )
+        footer = [line for line in footer if not line.startswith(("query: ", "scope: "))]
+        sections.append(Section(name, *_question(query, args), [draw], cells, footer))
     assumed = assumptions(args, model, history)
+    if any(ASSUMPTION in note for note in data["notes"].dropna().unique()):
+        assumed["Plan"] = ASSUMPTION
+    if totals:
+        later = args.arrivals or args.arrival
+        assumed["New cases"] = (
+            f"Those that have not opened yet are {'' if later else 'not '}counted."
+        )
+    if totals and "statistic" in data:
+        assumed["Percentages"] = "The total stays at or below the figure with that probability."
     if args.set:
         assumed["Attributes"] = f"Every case was given {', '.join(args.set)}."
     assumed["Intervals"] = (
@@ -115,13 +135,18 @@ def _question(query: Any, args: argparse.Namespace) -> tuple[str, list[str]]:
     return str(parsed), [in_english(parsed, settle_scope(parsed, args.scope))]
 
 
-def _picture(result: Any, lowest: bool, unit: str | None) -> Sequence[Callable[[], Any]]:
-    if isinstance(result, Distribution):
-        return [partial(plots.distribution, result, unit=unit)]
-    if isinstance(result, pd.DataFrame) and "statistic" in result:
-        medians = result[(result["statistic"] == "quantile") & (result["at"] == 0.5)]
-        result = medians.drop(columns="statistic").assign(query="median of " + medians["query"])
-    return [partial(plots.answers, result, lowest=lowest, unit=unit)]
+def _picture(rows: pd.DataFrame, totals: bool, lowest: bool, unit: str | None) -> Any:
+    """A fan for a total's distribution by period; else the answers, or their medians, ranked."""
+    if "statistic" in rows:
+        if "period" in rows:
+            return plots.fan(rows)
+        rows = rows[(rows["statistic"] == "quantile") & (rows["at"] == 0.5)]
+        rows = rows.drop(columns="statistic").assign(query="median of " + rows["query"])
+    if totals and (keys := [key for key in total_keys(rows) if key != "period_start"]):
+        rows = rows.assign(
+            name=[", ".join(map(key_text, row)) for row in rows[keys].astype(object).to_numpy()]
+        )
+    return plots.answers(rows, lowest=lowest, unit=unit)
 
 
 def _name(path: str) -> str:

@@ -77,7 +77,7 @@ def _drawn(pictures: Sequence[Callable[[], Any]]) -> Iterator[dict[str, str]]:
             warnings.catch_warnings(),
         ):
             warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
-            ax.figure.savefig(svg, format="svg", metadata={"Date": None})
+            ax.figure.savefig(svg, format="svg", bbox_inches="tight", metadata={"Date": None})
         pyplot.close(ax.figure)
         content = base64.b64encode(_spelt_out(svg.getvalue()).encode()).decode()
         yield {"source": f"data:image/svg+xml;base64,{content}", "title": ax.get_title()}

@@ -84,6 +84,19 @@ def test_each_query_of_a_file_has_its_section(folder, monkeypatch):
     assert len(Page("one.html").pictures) == 1
 
 
+def test_totals_and_differences_have_their_pages(folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    fan = ["total(N(a, 2h))", "--every", "1h", "--log", "log.csv"]
+    assert main(["ask", "model", *fan, *QUICK, "-o", "t.html"]) == 0
+    page = Page("t.html")
+    assert {"period end", "95%"} <= set(page.texts) and "end of the period" in page.pictures[0]
+    gain = "P(T(a) <= 1h | do(rate(a) * 2)) - P(T(a) <= 1h)"
+    assert main(["ask", "model", gain, *QUICK, "-o", "d.html"]) == 0
+    page = Page("d.html")
+    assert "The difference" in page.text and len(page.pictures) == 1
+    assert "causal effect only if" in page.texts[page.texts.index("Plan") + 1]
+
+
 def test_a_backtest_has_its_scores_and_replaces_no_other_page(folder, monkeypatch, capsys):
     monkeypatch.chdir(folder)
     line = ["backtest", "model", "log.csv", "T(a) <= 0.5h", "--finished", *QUICK, "-o"]
