@@ -31,6 +31,7 @@ class Subject:
     later: int
     budget: int
     queries: tuple[str, ...]
+    epochs: int | None = None
 
 
 # The first query of each log is its headline.
@@ -68,6 +69,7 @@ SUBJECTS = {
         later=39,
         budget=200,
         queries=("sum(Payment.paymentAmount, 7d)",),
+        epochs=12,
     ),
 }
 
@@ -79,7 +81,8 @@ def rows_for(name, args):
         log = log.split((subject.share, 1 - subject.share), seed=0)[0]
     if not path.exists():
         started = time.process_time()
-        pptpp.save(pptpp.fit(log.split_at(subject.first)[0], seed=0), path)
+        past = log.split_at(subject.first)[0]
+        pptpp.save(pptpp.fit(past, seed=0, epochs=subject.epochs), path)
         print(f"Fitted {name} in {time.process_time() - started:.0f} CPU seconds.", flush=True)
     count = subject.early + subject.later * (not args.early)
     dates = pd.date_range(subject.first, periods=count, freq=f"{subject.days}D")
