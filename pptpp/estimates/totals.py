@@ -22,6 +22,7 @@ from pptpp.estimates.outcomes import COLUMNS, GIVEN, NEVER, SUM, Leaves, Outcome
 _ROUNDING = 1e-9
 # There is no value if more than this is undecided and may add any amount, or more than the second.
 _OPEN_ENDED, _OPEN = 0.01, 0.5
+_FEWEST_DRAWS = 8
 
 
 @dataclass(frozen=True)
@@ -82,8 +83,8 @@ class Draws:
 
     def quantile(self, level: float) -> Estimate:
         found = quantile(self.outcomes, level, self.bounds)
-        if not self.undecided:
-            return found
+        if self.exact or not self.undecided:
+            return found if self.exact else self._reaching(found, *found.interval)
         low, high = (
             quantile(replace(self, value=side).outcomes, level, self.bounds).interval[end]
             for end, side in enumerate((self.low, self.high))
@@ -138,6 +139,9 @@ class Draws:
     def _reaching(self, found: Estimate, low: float, high: float) -> Estimate:
         least, most = self.bounds
         interval = (float(max(low, least)), float(min(high, most)))
+        if len(self.value) < _FEWEST_DRAWS:
+            note = "So few draws show nothing of their spread. Raise the budget."
+            found, interval = replace(found, notes=(note,)), self.bounds
         if self.undecided > (_OPEN if math.isfinite(interval[1] - interval[0]) else _OPEN_ENDED):
             note = "Too much is undecided to give a value."
             found = replace(found, value=math.nan, stderr=math.nan, notes=(note,))

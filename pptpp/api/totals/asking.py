@@ -109,21 +109,18 @@ class TotalAsker:
         shown = "each case's own" if now is None else situation.shown[0]
         run = {"notes": tuple(notes), "now": None if situation.log.time is None else shown}
         periods = self._periods(summands[0].ends, now)
-        return [
-            (
-                self._group(totals.groups[group]) | periods[period],
-                self._reply(query, totals, group, period, run),
+        replies = []
+        for group, period in cells:
+            reply = self._reply(query, totals, group, period, run)
+            keys = {group_column(options.by): totals.groups[group]} if options.by else {}
+            replies.append(
+                (keys | periods[period], reply.in_unit(self.unit) if self.unit else reply)
             )
-            for group, period in cells
-        ]
+        return replies
 
     def _precise(self, answer: Answer) -> bool:
         low, high = answer.interval
         return high - low <= 2 * max(self.atol or 0, (self.rtol or 0) * abs(answer.value))
-
-    def _group(self, value: Any) -> dict[str, Any]:
-        by = self.options.by
-        return {} if by is None else {group_column(by): value}
 
     def _periods(self, ends: Sequence[float], now: Any) -> list[dict[str, Any]]:
         """Each period's number, start and end: on the log's clock, or without one from now."""
@@ -163,17 +160,14 @@ class TotalAsker:
         }
         if first.kind == "distribution":
             estimand = Estimand(first.kind, None, first.measure, draws.bounds, (), unit)
-            reply: Any = TotalDistribution(
+            return TotalDistribution(
                 **said, _estimand=estimand, _outcomes=draws.outcomes, _draws=draws
             )
-        else:
-            found = draws.mean() if first.level is None else draws.quantile(first.level)
-            doubt = (
-                (math.nan if first.level else draws.doubt()) if self.situation.sites.priors else 0.0
-            )
-            notes = {"notes": said["notes"] + found.notes}
-            reply = Answer(**said | vars(found) | notes, doubt=doubt)
-        return reply.in_unit(self.unit) if self.unit else reply
+        found, doubt = draws.mean() if first.level is None else draws.quantile(first.level), 0.0
+        if self.situation.sites.priors:
+            doubt = math.nan if first.level else draws.doubt()
+        notes = {"notes": said["notes"] + found.notes}
+        return Answer(**said | vars(found) | notes, doubt=doubt)
 
 
 def _asked(query: Compiled, draws: Draws) -> Draws:

@@ -21,6 +21,7 @@ from pptpp.units import span_text
 
 # Without a budget, a large log gets at most so many paths in all, but at least so many draws.
 _PATHS, _DRAWS = 1_000_000, 1000
+_LATENT_CALLS = 10_000_000
 MOST_TOTALS = 10_000
 # An error bar from fewer independent units than this is too rough to stop at.
 _FEWEST_UNITS = 16
@@ -67,7 +68,10 @@ class Totals:
                 f"by and every would give {count:,} totals, and {MOST_TOTALS:,} are the most. "
                 "Group by an attribute with fewer values, or take longer periods."
             )
-        usual = BUDGET_FOR_ONE if sites.latent else BUDGET_PER_CASE
+        usual = BUDGET_PER_CASE
+        if sites.latent:
+            # Each particle pays for a whole history, but many cases average out the filter's noise.
+            usual = min(max(_LATENT_CALLS // max(len(situation.log), 1), 2 * usual), BUDGET_FOR_ONE)
         budget = usual if options.budget is None else check_budget(options.budget)
         self.joint = JointDraws(model, sites, summands, census, budget, options.seed)
         self.count, self.stopped = 0, "done"

@@ -11,7 +11,7 @@ from torch import Tensor
 from pptpp.errors import Error, quoted
 from pptpp.montecarlo import Groups, Streams, collapsed
 from pptpp.montecarlo.resampling import locate
-from pptpp.protocol import Model, Sites, State
+from pptpp.protocol import State
 from pptpp.protocol.present import Filter, Present, filter_collapsed
 
 Found = TypeVar("Found")
@@ -96,18 +96,11 @@ class Pool:
         return locate(self.cases, self.chance[:, None], case, share)[0]
 
 
-def filtered(
-    model: Model, sites: Sites, present: Present, particles: int, paths: int
-) -> tuple[Pool, int]:
-    """States given each case's history, and their calls: at most 1.25 × `particles` passes over it.
-
-    A case of which nothing is known has a state for each of its `paths`.
-    """
-    history = Filter(model, sites, present)
-    history, calls = history.adapted(history.cost * particles // 4)
+def filtered(history: Filter, particles: int, paths: int, streams: Streams) -> Pool:
+    """So many `particles` a case, or one for each of its `paths` if nothing is known of it."""
     cases = Groups.of_sizes(torch.where(history.informed, particles, paths))
-    state, log_weight = history.particles(cases, cases, present.streams)
+    state, log_weight = history.particles(cases, cases, streams)
     chance = (log_weight - cases.logsumexp(log_weight)[cases.index]).exp()
     if any(map(collapsed, (1 / cases.sum(chance.square())).tolist(), cases.sizes.tolist())):
-        raise filter_collapsed(model, "Raise the budget. ")
-    return Pool(state, cases, chance), int((calls + cases.sizes * history.cost).sum())
+        raise filter_collapsed(history.model, "Raise the budget. ")
+    return Pool(state, cases, chance)

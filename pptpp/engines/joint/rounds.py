@@ -21,7 +21,7 @@ from pptpp.engines.plans import Arms
 from pptpp.engines.task import Task
 from pptpp.engines.tracker import Tracker
 from pptpp.errors import Error
-from pptpp.montecarlo import Groups
+from pptpp.montecarlo import Groups, Streams
 from pptpp.protocol import Model, Sites, running
 from pptpp.protocol.draws import learns_from_history, weigh_draws
 from pptpp.protocol.ensemble import Ensemble
@@ -34,7 +34,7 @@ MOST_CELLS = 4_000_000
 _PRIOR_ROUNDS, _FILTER_ROUNDS, _FEWEST_ROUNDS = 128, 16, 4
 # Priors that learn from the histories are resampled from up to so many draws.
 _CANDIDATES = 1024
-_FEWEST_PARTICLES, _MOST_PARTICLES, _FILTERED_ROWS = 8, 1024, 2**16
+_FEWEST_PARTICLES, _ENOUGH_PARTICLES, _MOST_PARTICLES, _FILTERED_ROWS = 8, 128, 1024, 2**16
 # The share of the budget for filtering, and as much again for weighing draws of the priors.
 _FILTER_SHARE = 0.3
 # With fewer draws than this, screening saves less than it costs.
@@ -69,6 +69,7 @@ class JointDraws:
         self.tally = Tally(summands, census)
         live = filter(len, map(self._settle, census.cohorts))
         self.live = [part for each in live for part in each.split(rows_for(model))]
+        self._filters: dict[Cohort, Filter] = {}
         self._pools: dict[Cohort, Pool] = {}
 
     def run(self, most: int, growth: int) -> Iterator[int]:
@@ -82,6 +83,9 @@ class JointDraws:
         most = min(most, MOST_CELLS // (self.census.groups * width))
         rounds, particles = self._repeats()
         priors = self._priors(rounds, particles) if sites.priors else []
+        if sites.latent:
+            rows = _FILTERED_ROWS // max(particles, min(most // rounds + 1, _MOST_PARTICLES))
+            self.live = [part for each in self.live for part in each.split(rows)]
         done, walking = 0, 0
         size = min(max(self.budget // (1000 * (rounds or 1)), 1), 8, most)
         for number in range(rounds or most):
@@ -98,7 +102,8 @@ class JointDraws:
             done, walking = done + size, walking + meter.calls - before - fixed
             yield done
             # Part of the budget is held back, since the next paths may be longer than these.
-            left, cost = meter.allowance - meter.calls, max(walking / done, 1)
+            cost = max((walking + 6 * math.sqrt(walking)) / done, 1)
+            left = meter.allowance - meter.calls
             if rounds:
                 ahead = max(rounds - number - 1, 1)
                 fits = (left * (0.9 if ahead > 1 else 0.7) / ahead - fixed) / cost
@@ -129,30 +134,42 @@ class JointDraws:
         """The sums (see `Paths.add_to`) of `size` draws, for each summand."""
         zeros = partial(torch.zeros, dtype=torch.float64, device=self.model.device)
         sums = [zeros(size, self.census.groups, len(each.queries), 2) for each in self.summands]
-        rows = max(particles, min(size, _MOST_PARTICLES)) if self.sites.latent else 1
         for cohort in self.live:
-            for part in cohort.split(_FILTERED_ROWS // rows):
-                part.naming_faults(partial(self._add, sums, number, particles))
+            cohort.naming_faults(partial(self._add, sums, number, particles))
         if self.census.arrive is not None:
             for cohort in self.census.arrive(size, np.random.default_rng([self.seed, number])):
                 for part in cohort.split(rows_for(self.model)):
-                    part.naming_faults(partial(self._add, sums, number, _FEWEST_PARTICLES**2))
+                    part.naming_faults(partial(self._add, sums, number, _ENOUGH_PARTICLES // 4))
         return sums
 
     def _add(self, sums: list[Tensor], number: int, particles: int, cohort: Cohort) -> None:
-        model, sites, streams = self.model, self.sites, cohort.present.streams.at(number)
+        sites, streams = self.sites, cohort.present.streams.at(number)
         paths = len(sums[0]) if cohort.draw is None else 1
-        if sites.latent:
-            known = replace(cohort.known, streams=streams)
-            pool, calls = filtered(model, sites, known, particles, min(paths, _MOST_PARTICLES))
-            self.meter.calls += calls
-            self.meter.filtering += calls
-        else:
-            pool = self._absorbed(cohort)
+        pool = (
+            self._filtered(cohort, particles, paths, streams)
+            if sites.latent
+            else self._absorbed(cohort)
+        )
         # Screening cuts the first gap to the deadline, and two totals would then share less.
         screen = len(sums) == 1 and paths >= _FEWEST_SCREENED and not sites.latent
         for own, summand, task in zip(sums, self.summands, self._tasks(cohort), strict=True):
             Paths(task, summand, cohort, pool, self.meter).add_to(own, streams, screen=screen)
+
+    def _filtered(self, cohort: Cohort, particles: int, paths: int, streams: Streams) -> Pool:
+        """The states of a model with latent sites. Without priors, rounds share a proposal."""
+        history, before = self._filters.get(cohort), self.meter.calls
+        if history is None:
+            history = Filter(self.model, self.sites, cohort.known)
+            kept = cohort.draw is None and not self.sites.priors
+            history, calls = history.adapted(
+                history.cost * particles // (1 if kept else _FEWEST_ROUNDS)
+            )
+            self.meter.calls += int(calls.sum())
+            self._filters |= {cohort: history} if kept else {}
+        pool = filtered(history, particles, min(paths, _MOST_PARTICLES), streams)
+        self.meter.calls += int(pool.cases.sizes @ history.cost)
+        self.meter.filtering += self.meter.calls - before
+        return pool
 
     def _absorbed(self, cohort: Cohort) -> Pool:
         """The states of a model without latent sites. Some are kept for the next rounds."""
@@ -186,7 +203,7 @@ class JointDraws:
             return most, 1
         passes = self._passes(self._history_calls(self.live), _FEWEST_ROUNDS * _FEWEST_PARTICLES)
         # A filter's bias falls with its particles, and adds up over the cases, so they come first.
-        rounds = min(max(passes // _FEWEST_PARTICLES**2, _FEWEST_ROUNDS), most)
+        rounds = min(max(passes // _ENOUGH_PARTICLES, _FEWEST_ROUNDS), most)
         return rounds, min(passes // rounds, _MOST_PARTICLES)
 
     def _priors(self, rounds: int, particles: int) -> list[tuple[int, hold]]:
@@ -195,7 +212,7 @@ class JointDraws:
         cohorts = [self._as_evidence(each) for each in self.census.cohorts]
         calls, count = self._history_calls(cohorts), rounds
         if learns := learns_from_history(model) and (calls > 0 or sites.observes):
-            particles = min(particles, _FEWEST_PARTICLES**2)
+            particles = min(particles, _ENOUGH_PARTICLES // 4)
             count = min(
                 self._passes(calls, _FEWEST_PARTICLES * particles) // particles, _CANDIDATES
             )

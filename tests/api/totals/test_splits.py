@@ -50,6 +50,12 @@ def test_a_formula_is_counted_when_it_comes_true_and_a_level_at_each_end():
     assert within(pptpp.ask(steady_shop(), "E[total(T(a) <= 2h)]", SHOP, **options), first)
 
 
+def test_periods_of_a_field_and_of_a_difference():
+    paid = "E[total(sum(a.amount, 2h))"
+    query = f"{paid} | do(a[amount = 5] at 1.5h)] - {paid}]"
+    assert within(pptpp.ask(steady_shop(), query, SHOP, every="1h", seed=0), np.array([0, 10]))
+
+
 def test_arrivals_keep_the_weekdays_and_groups_of_the_log(tickets):
     options = {"arrivals": "1w", "by": "team", "every": "1d", "budget": 500, "seed": 0}
     table = pptpp.ask(Helpdesk(), "total(N(open, 1w))", tickets, **options)

@@ -141,6 +141,11 @@ def test_a_rare_total_has_an_error_of_the_size_of_one_case():
     assert answer.value == 0 < 400 * 0.5 / 3.6e6 < answer.interval[1] < 0.1
 
 
+def test_a_few_draws_claim_no_interval():
+    answer = pptpp.ask(steady_shop(), "E[total(N(a, 1h))]", log_of(), budget=20, seed=0)
+    assert answer.interval == (0, math.inf) and "Raise the budget" in str(answer)
+
+
 def test_it_stops_at_a_precision():
     answer = pptpp.ask(steady_shop(), "E[total(N(a, 1h))]", log_of(), rtol=0.2, seed=0)
     assert answer.stopped == "precision" and np.ptp(answer.interval) <= 0.4 * answer.value
