@@ -44,6 +44,8 @@ def history_log(
     for number, event in enumerate(events, 1):
         if is_pair(event) != timed or (not timed and not np.isscalar(event)):
             kind = "a pair (time, mark)" if timed else "a mark"
+            if isinstance(event, tuple | list) and len(event) == 3:
+                kind = '(time, mark, {"name": value})'
             raise Error(f"Event {number} of the history is {event!r}, where {kind} is needed.")
     texts = as_text(to_arrow([event[1] for event in events] if timed else events)).to_pylist()
     if None in texts:

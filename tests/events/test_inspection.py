@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pptpp import inspect
+from pptpp import inspect, read_log
 from pptpp.cli import inspect as command
 from tests.events.sample import text
 
@@ -90,6 +90,7 @@ def test_unused_columns_are_listed_by_what_they_could_be():
     assert seen.facts["could be fields"] == '"paid", "clerk", "so far"'
     assert seen.facts["could be attributes"] == '"region", "limit"'
     assert not seen.notes
+    assert not inspect(read_log(invoices(), finished=True).take([*range(60), 1, 1])).notes
 
 
 @pytest.mark.parametrize("role", ["fields", "attributes", None])

@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 
 import pptpp
+from pptpp import learning
 from pptpp.cli import main
 from pptpp.learning.reading import as_log
 from tests.exports import FIRST, export
@@ -153,7 +154,7 @@ def shop(tmp_path_factory):
     rows["shop"] = random.choice(["7", "8", "web", "app", "mail"], 90)
     log = pptpp.read_log(rows, fields=["amount", "shop"], unit="d", finished=True)
     path = tmp_path_factory.mktemp("shop") / "model"
-    pptpp.save(pptpp.fit(log, **TINY), path)
+    pptpp.save(learning.fit(log, **TINY), path)
     return pptpp.load(path), log
 
 

@@ -27,7 +27,8 @@ def leaks(log: Log, spare: pd.DataFrame) -> dict[str, str]:
     """For each field, attribute or `spare` column that gives the future away, what it tells."""
     named = pd.Index(log.ids).isin(spare.index)
     some = np.arange(len(log)) % (len(log.mark) // _EVENTS + 1) == 0
-    log = log.take((named | some) & (log.lengths > 0))
+    # A resampled log has some cases twice.
+    log = log.take((named | some) & (log.lengths > 0) & ~pd.Index(log.ids).duplicated())
     if (log.lengths > 1).sum() < 3:
         return {}
     ids = pd.Index(log.ids)
