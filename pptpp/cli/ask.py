@@ -64,7 +64,6 @@ def run(args: argparse.Namespace) -> None:
     from pptpp.api.ask import ask
     from pptpp.api.situations import OneCase, still_open
     from pptpp.api.totals.asking import asks_total, group_column
-    from pptpp.api.totals.census import attributes_with
     from pptpp.cli.answer_list import answer_list
     from pptpp.cli.reports import answers_report
     from pptpp.cli.total_list import total_list
@@ -105,12 +104,6 @@ def run(args: argparse.Namespace) -> None:
     unit = options["unit"] = _answer_unit(args, model)
     options["attributes"] = attributes_from(args)
     options |= total_options(args)
-    if args.by:
-        wanted = attributes_with(model, args.by, options["attributes"] or ())
-        args.log_attributes = [
-            *(f"{name}={kind}" if kind else name for name, kind in wanted.items()),
-            *(args.log_attributes or ()),
-        ]
     history: Any = None if args.text is None else model.split(args.text)
     if cluster := cluster_from(args):
         with cluster, plain_warnings():
@@ -128,7 +121,8 @@ def run(args: argparse.Namespace) -> None:
         result = ask(model, term or args.query, history, **options)
 
     is_table = isinstance(result, pd.DataFrame)
-    if is_table and args.sort:
+    gains = args.log is not None and not totals and all(map(_is_gain, _queries(args)))
+    if is_table and (args.sort or gains):
         result = ranked(result, ascending=args.sort == "low")
     if args.output:
         report = partial(answers_report, args, model, history, result, unit)
@@ -176,6 +170,14 @@ def _is_term(query: Any) -> bool:
     from pptpp.query.compiling import as_query
 
     return as_query(query).kind == "distribution"
+
+
+def _is_gain(query: Any) -> bool:
+    """Whether it compares a plan with something, so that the cases are worth ranking by it."""
+    from pptpp.query.compiling import as_query
+
+    parts = as_query(query).parts()
+    return len(parts) > 1 and any(part.plan for part in parts)
 
 
 def _check_total(args: argparse.Namespace) -> None:

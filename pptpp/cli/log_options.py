@@ -89,13 +89,15 @@ def read_log_from(
 ) -> Log:
     """Read a log as the flags say, and otherwise as the training log of `model` was read.
 
-    Attributes that are `known` otherwise need not be in it. Those that the query names are read.
+    Attributes that are `known` otherwise need not be in it. Those of the query and --by are read.
     """
     options, needed = reading_options(args), []
     if getattr(args, "query", None):
         from pptpp.api.calendars import attributes_read
 
         needed = [name for name in attributes_read(args.query) if name not in known]
+    if by := getattr(args, "by", None):
+        needed.append(by)
     if needed and (model is None or "attributes" in options):
         options["attributes"] = dict.fromkeys(needed) | options.get("attributes", {})
     if model is None:

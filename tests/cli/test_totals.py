@@ -41,6 +41,13 @@ def test_listed_arrivals_are_counted(run):
     assert json.loads(run(line))["value"] == 1
 
 
+def test_a_difference_under_a_plan_ranks_the_cases(run):
+    query = "'P(T(close) <= 4h | do(reply at 1h)) - P(T(close) <= 4h)'"
+    rows = json.loads(run(f"{ASK} {query} --open --now '2024-01-19 18:00' --json"))
+    gains = [row["value"] for row in rows]
+    assert len(set(gains)) > 2 and gains == sorted(gains, reverse=True)
+
+
 def test_a_backtest_gives_its_widening(run):
     found = json.loads(run(f"{BACKTEST} 'total(N(close, 1w))' --arrivals 1w --cuts 4 --json"))
     assert found["counts"]["scored"] == 4 and found["widening"] >= 0

@@ -21,14 +21,6 @@ from pptpp.protocol import Model
 _CASES, _EVENTS = 4096, 2**19
 
 
-def attributes_with(model: Model, by: str, known: Iterable[str]) -> dict[str, str | None]:
-    """What `read_log` is to read: `by`, and the model's attributes that are not `known`."""
-    kinds = {
-        each.name: "category" if each.levels else "number" for each in model.conventions.attributes
-    }
-    return {by: kinds.get(by)} | {name: kinds[name] for name in kinds if name not in known}
-
-
 def read_with(model: Model, history: Any, by: Any, known: Iterable[str], needed: list[str]) -> Any:
     """`history`; if it is a file or a table, as a log with the attributes `by` and `needed`."""
     if isinstance(by, str) and (isinstance(history, str | os.PathLike) or is_table(history)):

@@ -69,6 +69,23 @@ def test_arrivals_keep_the_weekdays_and_groups_of_the_log(tickets):
     assert [text.get_text() for text in legend.get_texts()] == ["south", "north"]
 
 
+def test_months_are_those_of_the_calendar(tickets):
+    options = {"arrivals": "2mo", "every": "1mo", "budget": 50, "seed": 0}
+    table = pptpp.ask(Helpdesk(), "E[total(N(open, 2mo))]", tickets, **options)
+    assert table["period_end"].astype(str).tolist() == ["2024-04-25", "2024-05-25"]
+    assert table["value"].tolist() == pytest.approx([16 * 23, 16 * 22], rel=0.2)
+
+
+@pytest.mark.parametrize("scope", ["future", "case"])
+def test_a_date_is_one_moment_for_open_cases_and_arrivals(scope):
+    rows = pd.DataFrame({"case": [1], "time": ["2026-03-01 06:00"], "mark": ["b"]})
+    rows = rows.assign(amount=5.0, team="west")
+    log = pptpp.read_log(rows, start="2026-03-01", until="2026-03-02", fields=["amount", "team"])
+    options = {"arrivals": ["2026-03-02 12:00"], "scope": scope, "seed": 0}
+    answer = pptpp.ask(steady_shop(), "E[total(N(a, 2026-03-02))]", log, **options)
+    assert abs(answer.value - 0.5 * (24 + 12)) < 4 * answer.stderr
+
+
 def test_later_cases_are_an_error_unless_arrivals_stand_for_them(tickets):
     query, options = "E[total(N(close, 1w))]", {"now": "2024-03-04", "budget": 200, "seed": 0}
     with pytest.raises(pptpp.Error, match=r"starts after `now`.*arrivals="):
