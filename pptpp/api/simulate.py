@@ -1,6 +1,7 @@
 """`simulate`: draw cases from a model."""
 
 import math
+import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -9,16 +10,23 @@ from typing import Any
 
 import numpy as np
 
-from pptpp.api.arguments import check_count, check_seed, sites_of
-from pptpp.api.compile import plan_for
+from pptpp.api.arguments import check_budget, check_count, check_seed, sites_of
+from pptpp.api.compile import compile_for, plan_for
+from pptpp.api.deadlines import situate_for
 from pptpp.api.present import present_of
-from pptpp.api.situations import Situation, situate
+from pptpp.api.situations import Situation
+from pptpp.engines.given import draw_given
 from pptpp.engines.plans import Arms, first_window
 from pptpp.errors import Error
 from pptpp.events import Log
 from pptpp.learning import unit_factor
-from pptpp.protocol import Model
-from pptpp.protocol.simulation import draw_futures
+from pptpp.protocol import Model, Sites
+from pptpp.protocol.simulation import MOST_EVENTS, draw_futures
+from pptpp.query import Compiled
+from pptpp.query.compiling import single
+
+# The default budget of a search for cases given a formula, and what each case adds to it.
+_BUDGET, _BUDGET_A_CASE = 2_000_000, 1000
 
 
 def simulate(
@@ -29,14 +37,20 @@ def simulate(
     now: Any = None,
     until: Any = None,
     attributes: Mapping[str, Any] | None = None,
+    given: Any = None,
     do: str | None = None,
+    budget: int | None = None,
     seed: int | None = None,
+    calendar: Any = None,
 ) -> Log:
     """Draw `n` cases: new ones, or futures of one `history`, which each of them then starts with.
 
-    `history`, `now` and `attributes` are as for `ask`. Cases run until they end, or up to `until`:
-    a time from the case's start in the model's unit, a date, or without time a number of events.
-    `do` is a plan that they follow, such as "remind at 2h" or "rate(escalate) * 0.5".
+    `history`, `now`, `attributes` and `calendar` are as for `ask`. Cases run until they end, or up
+    to `until`: a time from the case's start in the model's unit, a date, or without time a number
+    of events. `do` is a plan that they follow, such as "remind at 2h" or "rate(escalate) * 0.5".
+
+    With `given`, a formula, only cases in which it holds are drawn, however rare they are. The
+    search may take `budget` model calls, and warns if its cases are far from independent.
 
     >>> import pptpp
     >>> log = pptpp.read_log([[(1, "a"), (2, "a")], [(4, "a")]], start=0, until=6)
@@ -45,7 +59,13 @@ def simulate(
     """
     sites = sites_of(model, may_fix=True)
     n = check_count(n, "The number of cases")
-    situation = situate(model, sites, history, now, attributes)
+    if given is None and budget is not None:
+        raise Error("budget (--budget) bounds the search for cases given= (--given) a formula.")
+    budget = check_budget(
+        _BUDGET + _BUDGET_A_CASE * min(n, MOST_EVENTS) if budget is None else budget
+    )
+    formulas = [] if given is None else [_formula(model, sites, given, calendar)]
+    situation = situate_for(model, sites, formulas, history, now, attributes)
     past = situation.log
     if len(past) != 1:
         raise Error(f"simulate continues one case, and this log has {len(past):,}. Select one.")
@@ -61,7 +81,18 @@ def simulate(
         origin = _dates(starts.cpu().numpy())
     plan = None if do is None else plan_for(model, sites, do)
     window_of = partial(first_window, arms=Arms.of(model, sites, [plan]))
-    futures = draw_futures(model, sites, replace(present, starts=starts), n, stop, window_of)
+    present = replace(present, starts=starts)
+    if given is None:
+        futures, first = draw_futures(model, sites, present, n, stop, window_of), np.arange(n)
+    else:
+        sample = draw_given(model, sites, present, formulas[0], n, stop, window_of, budget)
+        futures, first = sample.futures, sample.first
+        if sample.effective < n / 2:
+            warnings.warn(
+                f"These {n:,} cases have few distinct ancestors, and are worth about "
+                f"{sample.effective:,.0f} independent ones. Raise the budget from {budget:,}.",
+                stacklevel=2,
+            )
     return Log.from_arrays(
         futures.lengths,
         futures.mark,
@@ -70,7 +101,7 @@ def simulate(
         fields=futures.fields,
         field_kinds=model.fields,
         unit=model.unit if sites.timed else None,
-        origin=np.resize(origin, n),
+        origin=origin[first % len(origin)],
         utc_offset=None if past.utc_offset is None else past.utc_offset.repeat(n),
         opens_with_event=model.conventions.opens_with_event or not sites.timed,
         closing=past.closing,
@@ -80,6 +111,13 @@ def simulate(
         finished=futures.ended,
         watched=np.where(futures.ended, futures.last, stop) if sites.timed else np.zeros(n),
     )
+
+
+def _formula(model: Model, sites: Sites, given: Any, calendar: Any) -> Compiled:
+    formula = single(compile_for(model, sites, given, calendar=calendar), "given")
+    if formula.kind != "probability" or formula.conditional:
+        raise formula.query.error('given is one formula that is to hold, such as "N(a) >= 3".')
+    return formula
 
 
 def _origin(situation: Situation) -> np.ndarray:

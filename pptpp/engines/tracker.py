@@ -85,7 +85,8 @@ class Tracker:
         nodes, registers = self.graph.begin(facts or Facts(np.full(rows, np.nan)))
         return Cursor(self.reach(self._tensor(nodes)), self._tensor(registers))
 
-    def _deadlines(self, cursor: Cursor) -> Tensor:
+    def deadlines(self, cursor: Cursor) -> Tensor:
+        """[rows, timers]: when each timer fires."""
         registers = cursor.registers if self.graph.plain else cursor.registers.nan_to_num(0, 0, 0)
         return registers @ self.timer_weights.T + self.timer_offset
 
@@ -97,7 +98,7 @@ class Tracker:
         node = cursor.node
         moment = torch.where(self.decided[node], -torch.inf, torch.inf).double()
         if self.timers:
-            deadlines, order = self._deadlines(cursor).sort(1)
+            deadlines, order = self.deadlines(cursor).sort(1)
             for place in range(self.timers):
                 node = self.reach(self.timeout[node, order[:, place]])
                 settled = self.decided[node]
@@ -108,7 +109,7 @@ class Tracker:
         """Fire the timers that an event arriving at `time` has missed."""
         node = cursor.node
         if self.timers:
-            deadlines = self._deadlines(cursor)
+            deadlines = self.deadlines(cursor)
             time = time[:, None]
             missed = (time > deadlines) | (self.timer_closed & (time == deadlines))
             for timer in range(self.timers):

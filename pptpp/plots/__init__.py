@@ -20,6 +20,7 @@ _HOMES = {
     "futures": "unfolding",
     "marks_by_gap": "gaps",
     "risk": "unfolding",
+    "routes": "sequences",
     "timelines": "cases",
 }
 __all__ = sorted(_HOMES)

@@ -118,8 +118,30 @@ class Futures:
     mark: np.ndarray
     time: np.ndarray
     fields: dict[str, np.ndarray]
-    last: np.ndarray
     ended: np.ndarray
+
+    @staticmethod
+    def of(present: Present, events: list[tuple[Tensor, Event]], ended: Tensor) -> "Futures":
+        """The history of `present`, and then each of `events` in turn, for the paths beside it."""
+        count, known = len(ended), int(present.histories.length[0])
+        past = map_events(lambda values: values[0].repeat(count), present.histories.events)
+        first = torch.arange(count, device=ended.device).repeat_interleave(known)
+        owners, columns = zip((first, past), *events, strict=True)
+        path = torch.cat(owners)
+        order = path.argsort(stable=True)
+        every = map_events(lambda *parts: torch.cat(parts)[order].cpu(), *columns)
+        return Futures(
+            path.bincount(minlength=count).cpu().numpy(),
+            every.mark.numpy(),
+            every.time.numpy(),
+            {name: values.numpy() for name, values in every.fields.items()},
+            ended.cpu().numpy(),
+        )
+
+    @property
+    def last(self) -> np.ndarray:
+        """The time of each case's last event; 0 if it has none."""
+        return np.append(0.0, self.time)[self.lengths.cumsum() * (self.lengths > 0)]
 
 
 def draw_futures(
@@ -134,18 +156,17 @@ def draw_futures(
 
     `window_of` gives the first window, and so any plan that they follow.
     """
-    events, known = present.histories.events, int(present.histories.length[0])
-    total = count * known
-    _check_size(max(total, count), 0)
-    paths = torch.arange(count, device=model.device)
-    owners = [paths.repeat_interleave(known)]
-    columns = [map_events(lambda values: values[0].repeat(count), events)]
-    ended, last = present.finished.repeat(count), present.last.repeat(count)
+    total = count * int(present.histories.length[0])
+    check_size(max(total, count), 0)
+    paths, ended, events = (
+        torch.arange(count, device=model.device),
+        present.finished.repeat(count),
+        [],
+    )
     with running(model, present.streams.seed()):
-        batches = [] if ended[0] else _batches(model, sites, present, paths)
-        for batch, stepped, own, cases in batches:
+        for batch, stepped, own, cases in [] if ended[0] else batches(model, sites, present, paths):
             streams, time = own.streams.at("batch", int(batch[0])), own.last[cases.index]
-            state = _states(stepped, sites, own, batch, cases, streams)
+            state = first_states(stepped, sites, own, batch, cases, streams)
             window = window_of(own, model, sites).take(cases.index)
             strides = walk(stepped, sites, state, time, window, streams, stop, cases=cases)
             for step, stride in enumerate(strides):
@@ -153,24 +174,13 @@ def draw_futures(
                 # Whether a case whose next event would be too late goes on stays unknown.
                 ended[path[~goes]] = ~stride.late[~goes]
                 if goes.any():
-                    last[path[goes]] = stride.event.time
-                    owners.append(path[goes])
-                    columns.append(stride.event)
-                _check_size(total := total + len(path), step)
-    path = torch.cat(owners)
-    order = path.argsort(stable=True)
-    every = map_events(lambda *parts: torch.cat(parts)[order].cpu(), *columns)
-    return Futures(
-        path.bincount(minlength=count).cpu().numpy(),
-        every.mark.numpy(),
-        every.time.numpy(),
-        {name: values.numpy() for name, values in every.fields.items()},
-        last.cpu().numpy(),
-        ended.cpu().numpy(),
-    )
+                    events.append((path[goes], stride.event))
+                check_size(total := total + len(path), step)
+    return Futures.of(present, events, ended)
 
 
-def _check_size(events: int, in_a_case: int) -> None:
+def check_size(events: int, in_a_case: int) -> None:
+    """Refuse a simulation that has grown too large."""
     if events > MOST_EVENTS or in_a_case > MOST_EVENTS_IN_A_CASE:
         raise Error(
             f"A simulation may have {MOST_EVENTS:,} events, and {MOST_EVENTS_IN_A_CASE:,} in one "
@@ -178,7 +188,7 @@ def _check_size(events: int, in_a_case: int) -> None:
         )
 
 
-def _batches(
+def batches(
     model: Model, sites: Sites, present: Present, paths: Tensor
 ) -> Iterator[tuple[Tensor, Model, Present, Groups]]:
     """The `paths` in batches, each with the model to step, a present, and their cases in that.
@@ -195,11 +205,11 @@ def _batches(
     whole = Groups.of_sizes(paths.new_tensor([count]))
     picks = _resample(whole, len(paths) * chances, present.streams)
     for batch in paths.split(min(_BATCH, room_for(present) * math.ceil(len(paths) / count))):
-        draw, case = picks[batch].unique_consecutive(return_inverse=True)
+        draw, case = picks[batch - paths[0]].unique_consecutive(return_inverse=True)
         yield batch, ensemble, ensemble.under(present, draw * 0, draw), Groups(case, len(draw))
 
 
-def _states(
+def first_states(
     model: Model, sites: Sites, present: Present, paths: Tensor, cases: Groups, streams: Streams
 ) -> State:
     """Equally likely states now of the `cases` of `paths`, which take any `starts` in turn."""
