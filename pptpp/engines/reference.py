@@ -10,8 +10,8 @@ What decides the query is *banked*: added to the totals, exactly. Among the othe
 *selected* to be the next particles, with weights that make up for the rest. So the expected total
 never changes, and the estimate is unbiased.
 
-`step.py` does the same for many cases at once, with a budget and a look-ahead. Tests hold the two
-equal on the same uniform numbers.
+`step.py` does the same for many cases at once, with a budget, a look-ahead, fields and plans.
+Tests hold the two equal on the same uniform numbers.
 
 >>> from pptpp.models import Poisson
 >>> from pptpp.query import compile_query

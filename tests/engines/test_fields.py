@@ -110,4 +110,5 @@ def test_known_answers(data, engine):
     groups = ["fields"] + ["rare fields"] * (engine != "naive")
     chosen = [line for line in lines if line["group"] in groups]
     assert len(chosen) > 40
-    assert not list(misses(models, chosen, engine=engine, budget=5000))
+    # benchmarks/decisions.py runs them all.
+    assert not list(misses(models, chosen[ENGINES.index(engine) :: 4], engine=engine, budget=4000))

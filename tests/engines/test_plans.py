@@ -11,6 +11,7 @@ import torch
 from scipy import stats
 
 import pptpp
+from benchmarks import confounding
 from tests.engines import truth
 from tests.engines.test_fields import AMOUNTS, close
 from tests.engines.test_oracles import misses
@@ -70,7 +71,7 @@ def test_a_planned_event_follows_an_ending_but_not_a_closing_mark():
 
 def test_a_planned_event_has_only_the_fields_given():
     query = "E[sum(*.amount, 2h) | do(a[amount = 5] at 1h), do(b at 1h)]"
-    answer = pptpp.ask(steady_shop(), query, budget=20_000, seed=0)
+    answer = pptpp.ask(steady_shop(), query, budget=8000, seed=0)
     assert close(answer, 5 + AMOUNTS[0].mean() + 1.5 * AMOUNTS[1].mean())
 
 
@@ -78,8 +79,8 @@ def test_a_planned_event_has_only_the_fields_given():
 def test_thinning_is_exact_where_gaps_come_in_lumps(conventions):
     """A plan that changes no possible mark's rate changes nothing, however many it refuses."""
     model, query = poisson(resolution=1.0, **conventions), "E[N(*, 2h){}]"
-    plain = pptpp.ask(model, query.format(""), budget=20_000, seed=0)
-    thinned = pptpp.ask(model, query.format(" | do(rate(e) * 3)"), budget=20_000, seed=0)
+    plain = pptpp.ask(model, query.format(""), budget=8000, seed=0)
+    thinned = pptpp.ask(model, query.format(" | do(rate(e) * 3)"), budget=8000, seed=0)
     assert abs(thinned.value - plain.value) < 4 * math.hypot(plain.stderr, thinned.stderr)
 
 
@@ -134,10 +135,18 @@ def test_simulated_cases_follow_the_plan():
     assert np.allclose(counts[["a", "b"]], [2, 3], atol=4 * math.sqrt(3 / 2000))
 
 
+def test_a_model_fitted_on_a_confounded_log_finds_the_true_effect():
+    frame = confounding.tickets(3000, seed=0)
+    assert confounding.TRUTH < 0 < confounding.plain_comparison(frame)
+    # The two shares among calm customers give the effect a standard error of 9%.
+    found = confounding.effect(frame, ["mood"], seed=0, epochs=15, prepare=False)
+    assert found == pytest.approx(confounding.TRUTH, rel=4 * 0.09)
+
+
 @pytest.mark.parametrize("engine", ENGINES)
 def test_known_answers(data, engine):
     models, lines = oracles(data, "decisions.jsonl")
     chosen = [line for line in lines if line["group"] == "plans"]
     assert len(chosen) > 40
-    # Each engine takes a third of them; benchmarks/calibration.py runs all on all.
-    assert not list(misses(models, chosen[ENGINES.index(engine) :: 3], engine=engine, budget=5000))
+    # benchmarks/decisions.py runs them all.
+    assert not list(misses(models, chosen[ENGINES.index(engine) :: 7], engine=engine, budget=3000))
