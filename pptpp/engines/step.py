@@ -18,7 +18,7 @@ from pptpp.engines.population import Population
 from pptpp.engines.restricting import Decided, Fork, restrict
 from pptpp.engines.task import Task
 from pptpp.errors import Error
-from pptpp.estimates.outcomes import GIVEN, MISSING, OPEN
+from pptpp.estimates.outcomes import OPEN
 from pptpp.montecarlo import Streams
 from pptpp.protocol.transition import NextGap, Transition
 
@@ -90,17 +90,13 @@ def step(setting: Round, before: Position) -> tuple[Position, Generation]:
     gain[..., OPEN] += withheld
 
     born = complete(task, particles, moved, fork, kept, setting.engine.proposal.restricts)
-    if task.sites.fields:
-        calls = calls + cases.take(kept.row).sizes * (task.sites.event_calls - 1)
-        if born.decided:
-            decided = [Decided.join(each) for each in zip(decided, born.decided, strict=True)]
-            more = torch.stack([each.totals(rows) for each in born.decided], 1)
-            gain, more = gain + more, cases.sum(more)
-            totals = (
-                totals[0] + more,
-                (totals[1] - more[..., GIVEN] - more[..., MISSING]).clamp(min=0),
-            )
-        progress = before.progress.after(task.queries, calls, *totals, horizon)
+    if task.sites.event_calls > 1:
+        progress = replace(progress, spent=progress.spent + cases.take(kept.row).sizes)
+    if born.decided:
+        # `masses` stay as they were, so that later rounds keep calls for children such as these.
+        decided = [Decided.join(each) for each in zip(decided, born.decided, strict=True)]
+        more = torch.stack([each.totals(rows) for each in born.decided], 1)
+        gain, progress = gain + more, replace(progress, banked=progress.banked + cases.sum(more))
     kept = born.kept
     control = gain.new_zeros(rows, len(task.queries), 2)
     if twist is not None and expected is not None:

@@ -105,6 +105,16 @@ def test_any_distribution_serves_and_the_hook_spares_a_call(law, chance):
 
 
 @pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("events", [1, 2])
+def test_calls_are_kept_for_the_fields_of_the_last_event(engine, events):
+    model = hooked(dist.Exponential(1.0))
+    query = f"X[{events}] in a[amount > 1]"
+    answer = pptpp.ask(model, query, engine=engine, budget=4000, seed=0)
+    assert answer.undecided == 0
+    assert close(answer, 0.25 / math.e)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
 def test_known_answers(data, engine):
     models, lines = oracles(data, "decisions.jsonl")
     groups = ["fields"] + ["rare fields"] * (engine != "naive")
