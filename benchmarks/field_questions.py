@@ -1,4 +1,44 @@
-"""The logs and questions of `forecasts.py --fields`, which were fixed before its first run."""
+"""The logs and questions of `forecasts.py --fields`, fixed before its first run."""
+
+SEPSIS_ATTRIBUTES = [
+    *("Age", "DisfuncOrg", "Hypotensie", "Hypoxie", "InfectionSuspected", "Infusion", "Oligurie"),
+    *(f"Diagnostic{each}" for each in ("ArtAstrup", "Blood", "ECG", "IC", "LacticAcid", "Liquor")),
+    *(f"Diagnostic{each}" for each in ("Other", "Sputum", "UrinaryCulture", "UrinarySediment")),
+    *("DiagnosticXthorax", "SIRSCriteria2OrMore"),
+    *(f"SIRSCrit{each}" for each in ("HeartRate", "Leucos", "Tachypnea", "Temperature")),
+]
+FINES = {
+    "fields": [
+        *("amount", "expense", "paymentAmount", "totalPaymentAmount"),
+        *("dismissal", "notificationType", "lastSent"),
+    ],
+    "attributes": {
+        "article": "category",
+        "org:resource": "category",
+        "vehicleClass": "category",
+        "points": "number",
+    },
+}
+# Every column that varies is read, but for three of sepsis that tell the future: "Variant",
+# "Variant index" and "Diagnose".
+LOGS = {
+    "fines": ("fines.xes.gz", FINES),
+    "sepsis": (
+        "sepsis.csv",
+        {
+            "attributes": SEPSIS_ATTRIBUTES,
+            "fields": ["org:group", "CRP", "Leucocytes", "LacticAcid"],
+        },
+    ),
+    "loans": (
+        "loans.xes.gz",
+        {
+            "lifecycle": "complete",
+            "attributes": ["AMOUNT_REQ"],
+            "fields": {"org:resource": "category"},
+        },
+    ),
+}
 
 RELEASE = '{"Release A", "Release B", "Release C", "Release D", "Release E"}'
 VALIDATORS = '{"10138", "10609", "10629", "10972"}'

@@ -13,12 +13,22 @@ from torch.nn.functional import one_hot
 from pptpp.models.calendar import DAY, FEATURES, Mornings, calendar_features
 from pptpp.models.encoders import Encoder, LSTMEncoder, Memory
 from pptpp.models.endings import mark_before, no_mark, sample_end
-from pptpp.models.fields import marginals
+from pptpp.models.fields import lasso, marginals
 from pptpp.models.fields.clues import Clues, Known
 from pptpp.models.fields.heads import FieldHeads
 from pptpp.models.heads import ConditionalMarkHead, EndHead, LogNormalHead, TimeScale
+from pptpp.models.paces import Paces
 from pptpp.models.tallies import MANY, Tallies
-from pptpp.protocol import FEW_CASES, Cases, Conventions, Event, Histories, LogNormalMixture, Model
+from pptpp.protocol import (
+    FEW_CASES,
+    Cases,
+    Conventions,
+    Event,
+    Histories,
+    LogNormalMixture,
+    Model,
+    Record,
+)
 from pptpp.protocol.fields import blanked
 from pptpp.units import SECONDS
 
@@ -29,6 +39,8 @@ CLOSURE = 5.0
 COUNT_SCALE = 0.3
 # Training hides the values of the first events of this share of cases.
 HIDDEN = 0.05
+# The strength of the penalty on reading values.
+LASSO = 0.12
 
 
 class Tallied(NamedTuple):
@@ -42,6 +54,7 @@ class Tallied(NamedTuple):
     time: Tensor
     mark: Tensor
     known: Known | None
+    paces: Tensor | None
 
 
 class TallyMix(Model):
@@ -53,7 +66,8 @@ class TallyMix(Model):
     the gap. Parts are swapped as in `CondLogNormMix`.
 
     With `fields`, the LSTM also reads each event's values, and the heads a summary of all so far.
-    The heads of fields do not train the LSTM, which so stays a model of times and marks.
+    The gap then has components at the case's own pace too. The heads of fields do not train the
+    LSTM, which so stays a model of times and marks.
     """
 
     encoder_type: ClassVar[Callable[..., Encoder]] = LSTMEncoder
@@ -87,14 +101,18 @@ class TallyMix(Model):
         self.embedding = nn.Embedding(marks, self.options["embedding"])
         self.tallies = Tallies(marks, conventions)
         inputs = self.options["embedding"] + 4 + (FEATURES if self.second else 0)
-        summaries = conventions.fields or marginals.unfitted(self.fields, self.marks)
-        self.clues = Clues(self.marks, summaries, conventions) if summaries else None
-        inputs += self.clues.inputs if self.clues else 0
         traits = sum(len(each.levels) or 2 for each in conventions.attributes)
         # Counts say how far a case has got. In an endless stream they only help to overfit.
         self.counted = conventions.endings and marks <= MANY
         context = width + inputs + traits + marks * self.counted
-        context += self.clues.size if self.clues else 0
+        if self.fields:
+            summaries = conventions.fields or marginals.unfitted(self.fields, self.marks)
+            self.clues = Clues(self.marks, summaries, conventions)
+            self.paces = Paces(hidden, conventions)
+            self.of_values = lasso.Sparse(self.clues.inputs, self.options["embedding"], LASSO)
+            self.of_summary = lasso.Sparse(self.clues.size, hidden // 2 + 1, LASSO)
+            self.field_heads = FieldHeads(self.marks, summaries, context + self.clues.size, hidden)
+            context += self.of_summary.out_features
         self.encoder = kind.encoder_type(inputs, width)
         self.trunk = nn.Linear(context, hidden)
         self.end_head = EndHead(hidden)
@@ -103,10 +121,16 @@ class TallyMix(Model):
             self.gap_head.start_smooth()
         self.mark_head = kind.mark_head_type(context, hidden, marks + 2 * self.tallies.channels)
         self.mornings = Mornings(hidden) if self.second and conventions.hours else None
-        if summaries:
-            self.field_heads = FieldHeads(self.marks, summaries, context, hidden)
         self.inputs = inputs
         self.closing = [at for at, mark in enumerate(self.marks) if mark in conventions.closing]
+
+    def forward(
+        self, data: Record | Cases, steps: int = 1, *, weight: float = 1.0, unrolled: bool = False
+    ) -> None:
+        super().forward(data, steps, weight=weight, unrolled=unrolled)
+        if self.training and self.fields and isinstance(data, Record):
+            events = weight * float((data.histories.length - data.context).sum())
+            pyro.factor("lasso", -lasso.penalty(self, events))
 
     def start(self, cases: Cases) -> Tallied:
         rows, like = len(cases), self.embedding.weight
@@ -117,13 +141,17 @@ class TallyMix(Model):
             latest[:, -FEATURES:] = calendar_features(origin, self.conventions.hours)
         memory, counts = self.encoder.start(rows, like), self.tallies.start(rows)
         traits = self._traits(cases, like)
-        known = None if self.clues is None else self.clues.start(rows)
-        return Tallied(memory, counts, latest, traits, origin, time, no_mark(self, rows), known)
+        known = self.clues.start(rows) if self.fields else None
+        paces = self.paces.start(rows) if self.fields else None
+        mark = no_mark(self, rows)
+        return Tallied(memory, counts, latest, traits, origin, time, mark, known, paces)
 
     def emit(self, state: Tallied) -> None:
         scale, marks, counts = self.scale, len(self.marks), state.counts
         sizes = counts.log1p()
-        context = torch.cat(self._context(state, sizes[:, 0]), -1)
+        parts = self._context(state, sizes[:, 0])
+        parts += [] if state.known is None else [self.of_summary(state.known.summary)]
+        context = torch.cat(parts, -1)
         vector = self.trunk(context).relu_()
         if self.conventions.endings:
             sample_end(self, self.end_head(vector) + self._closure(counts), state.mark)
@@ -131,6 +159,8 @@ class TallyMix(Model):
         if mornings is not None and isinstance(gaps, LogNormalMixture):
             clock = state.origin + state.time * self.second
             gaps = mornings(gaps, vector, clock, DAY / self.second)
+        if state.paces is not None and isinstance(gaps, LogNormalMixture):
+            gaps = self.paces(gaps, vector, state.paces)
         gap = pyro.sample("gap", gaps)
         outputs = self.mark_head(context, scale.features(gap))
         # Counts act on a mark twice: as powers, which can also rule out a repeat, and as a sum of
@@ -143,19 +173,20 @@ class TallyMix(Model):
     def emit_fields(self, state: Tallied, gap: Tensor, mark: Tensor) -> None:
         if state.known is not None:
             memory, latest, *context = self._context(state, state.counts[:, 0].log1p())
-            context = [memory.detach(), latest.detach(), *context]
+            context = [memory.detach(), latest.detach(), *context, state.known.summary]
             features = self.scale.features(gap)
             self.field_heads(self.clues, state.known.ledger, context, features, mark)
 
     def update(self, state: Tallied, event: Event) -> Tallied:
-        known = values = None
-        if self.clues is not None and state.known is not None:
+        known = values = paces = None
+        if state.known is not None and state.paces is not None:
             known, values = self.clues.step(state.known, event)
+            paces = self.paces.step(state.paces, event)
         latest = self._inputs(event, values, state.origin)
         memory = self.encoder.step(state.memory, latest)
         counts = self.tallies.step(state.counts, event)
         traits, origin = state.traits, state.origin
-        return Tallied(memory, counts, latest, traits, origin, event.time, event.mark, known)
+        return Tallied(memory, counts, latest, traits, origin, event.time, event.mark, known, paces)
 
     def absorb(self, histories: Histories) -> Tallied:
         length = histories.length
@@ -175,16 +206,17 @@ class TallyMix(Model):
     ) -> tuple[Tensor, Tallied]:
         """Every event's inputs, and the states at `position` but for their memory and counts."""
         start = self.start(histories.cases)
-        known = values = None
-        if self.clues is not None:
+        known = values = paces = None
+        if self.fields:
             known, values = self.clues.unroll(self._shown(histories), case, position)
+            paces = self.paces.unroll(histories.events)[position, case]
         inputs = self._inputs(histories.events, values, start.origin[:, None])
         latest = torch.cat([start.latest[:, None], inputs], 1)[case, position]
         time = nn.functional.pad(histories.events.time, (1, 0))[case, position]
         traits, origin = start.traits[case], start.origin[case]
         mark = mark_before(self, histories, case, position)
         memory, counts = start.memory, start.counts
-        return inputs, Tallied(memory, counts, latest, traits, origin, time, mark, known)
+        return inputs, Tallied(memory, counts, latest, traits, origin, time, mark, known, paces)
 
     def _shown(self, histories: Histories) -> Event:
         """Hiding values in training teaches the model what to say of a history without them."""
@@ -199,8 +231,7 @@ class TallyMix(Model):
 
     def _context(self, state: Tallied, sizes: Tensor) -> list[Tensor]:
         parts = [state.memory[0], state.latest, state.traits]
-        parts += [COUNT_SCALE * sizes] if self.counted else []
-        return parts if state.known is None else [*parts, state.known.summary]
+        return [*parts, COUNT_SCALE * sizes] if self.counted else parts
 
     def _closure(self, counts: Tensor) -> Tensor | float:
         if not self.closing:
@@ -209,11 +240,12 @@ class TallyMix(Model):
 
     def _inputs(self, event: Event, values: Tensor | None, origin: Tensor) -> Tensor:
         conventions, mark = self.conventions, self.embedding(event.mark)
+        mark = mark if values is None else mark + self.of_values(values)
         share = (event.time / conventions.span).clamp(max=1).to(mark.dtype)
         # In a few streams, the time since a case began is a mere index into the training log.
         share = share * (conventions.cases >= FEW_CASES)
         age = torch.stack([share, (1e4 * share).log1p() / 4], -1)
-        parts = [mark, self.scale.features(event.gap), age, *([] if values is None else [values])]
+        parts = [mark, self.scale.features(event.gap), age]
         if self.second:
             parts.append(calendar_features(origin + event.time * self.second, conventions.hours))
         return torch.cat(parts, -1)

@@ -169,6 +169,15 @@ class Clues(nn.Module):
         column = 2 * len(self.columns) + self.categories.index(name)
         return entries[:, : 2 + self.whole, column].nan_to_num(-1.0).long()
 
+    def earlier_scores(self, entries: Tensor, field: int) -> Tensor:
+        """[rows, 2]: a number's last score, and their mean with one more of 0; 0 for none."""
+        last, before, _, total, count = entries[:, :, len(self.columns) + field].unbind(1)
+        return torch.stack([last, total / (count + 1) if self.whole else before], 1).nan_to_num(0.0)
+
+    def lacked(self, entries: Tensor) -> Tensor:
+        """[rows]: whether an event has lacked a value that its mark always had."""
+        return entries[:, -1, -1] > 0
+
     def _kept(self, gap: Tensor) -> Tensor:
         # Sums fade by the event too, so that none remembers more than a training window.
         return (-1 / LAGS[0] - gap[..., None] * self.rates).exp()[..., None]

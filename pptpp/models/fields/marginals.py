@@ -41,18 +41,35 @@ def has_logits(summary: FieldSummary, marks: Sequence[str]) -> Tensor:
 def smoothed(summary: FieldSummary) -> Tensor:
     """[rows, columns]: probabilities from `summary.counts`, none of them 0.
 
-    By Good and Turing, the columns that a row has once show how often it will have a new one. That
-    share is dealt as the whole log's counts are, for a number within the row's own range.
+    Each row is drawn towards the whole log's counts, for a number within the row's own range. For
+    a category those are in turn drawn towards equal chances.
     """
     counts = torch.tensor(summary.counts, dtype=torch.float64)
-    seen, sizes = counts >= 1, counts.sum(1, keepdim=True)
-    others = (counts.sum(0) + UNHEARD).expand_as(counts)
+    seen, whole = counts >= 1, counts.sum(0, keepdim=True)
     if summary.edges:
+        tail = (counts > 0) & ~seen
         within = seen.cummax(1).values & seen.flip(1).cummax(1).values.flip(1)
-        others = others * torch.where(within, 1.0, (sizes + 1) ** -2)
-    new = (counts == 1).sum(1, keepdim=True) + 0.01
-    chances = (counts + new * others / others.sum(1, keepdim=True)) / (sizes + new) + UNHEARD
-    return chances / chances.sum(1, keepdim=True)
+        reach = torch.where(within | tail, 1.0, (counts.sum(1, keepdim=True) + 1) ** -2)
+        chances = _drawn(counts, whole * reach, (whole - 1) * reach)[0]
+    else:
+        even = (whole > 0).double()
+        chances = _drawn(counts, *_drawn(whole, even, even))[0]
+    return (chances + UNHEARD) / (1 + UNHEARD * counts.shape[1])
+
+
+def _drawn(counts: Tensor, prior: Tensor, without: Tensor) -> tuple[Tensor, Tensor]:
+    """(counts + α prior) / (n + α), and the same for each column with one of its values left out.
+
+    `without` is the `prior` after that, on the same scale. Each row gets the α under which the
+    values left out are likeliest.
+    """
+    prior, without = (each / prior.sum(1, keepdim=True) for each in (prior, without))
+    sizes, weights = counts.sum(1, keepdim=True), 2 ** torch.arange(-6.0, 21).double()
+    alpha = weights[:, None, None]
+    left_out = (counts - 1 + alpha * without).clamp(min=0) / (sizes - 1 + alpha)
+    best = (counts.floor() * (left_out + UNHEARD).log()).sum(2).argmax(0)
+    alpha = weights[best, None]
+    return (counts + alpha * prior) / (sizes + alpha), left_out[best, torch.arange(len(best))]
 
 
 def survival(summary: FieldSummary) -> Tensor:
