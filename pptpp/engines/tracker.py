@@ -14,7 +14,7 @@ from pptpp.query.deadlines import Facts
 
 _BY_NODE = (
     *("next", "ending", "timeout", "stamps", "decided", "horizon"),
-    *("given", "value", "plus", "minus", "cap"),
+    *("given", "value", "plus", "minus", "cap", "reads_fields"),
 )
 
 
@@ -48,7 +48,7 @@ class Tracker:
     plus: Tensor
     minus: Tensor
     cap: Tensor
-    reads_fields: Tensor  # bool [nodes, classes]: the edge takes a field's value into a register
+    reads_fields: Tensor
 
     def __init__(self, graph: Graph, device: torch.device) -> None:
         self.graph, self.device = graph, device
@@ -58,6 +58,7 @@ class Tracker:
         self.timer_weights = torch.as_tensor(graph.timer_weights, device=device)
         self.timer_offset = torch.as_tensor(graph.timer_offset, device=device)
         self.timer_closed = torch.as_tensor(graph.timer_closed, device=device)
+        self.timer_varies = torch.as_tensor(graph.timer_varies, device=device)
         self.timers = len(graph.timer_offset)
         self.reads_mark = bool(graph.stamp_marks.any())
         self._read_graph()
@@ -65,7 +66,6 @@ class Tracker:
     def _read_graph(self) -> None:
         for name in _BY_NODE:
             setattr(self, name, self._tensor(getattr(self.graph, name)))
-        self.reads_fields = self.stamps[:, :, self._tensor(self.graph.stamp_fields)].any(2)
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.as_tensor(array, device=self.device)

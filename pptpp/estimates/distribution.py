@@ -115,7 +115,7 @@ class Distribution(Run):
         lines = [
             f"{label:{width}}  {row[2]._result()}" for label, row in zip(labels, rows, strict=True)
         ]
-        rest = 1 - self.undecided - sum(row[2].value for row in rows)
+        rest = 1 - self.undecided - sum(row[2].value for row in rows if row[0] != "quantile")
         if rows and rows[0][0] == "pmf" and rest > 1e-6:
             lines.append(f"{'others':{width}}  {rest:.3g}")
         if self.undecided:

@@ -142,6 +142,7 @@ def test_a_date_is_answered_as_one(poisson):
     hours = (median.value - start) / pd.Timedelta("1h")
     assert hours == pytest.approx(math.log(2) / rate, abs=4 * median.stderr)
     assert f"{median.value:%Y-%m-%d %H:%M}" in str(median)
+    assert f"{median.value:%Y-%m-%d %H:%M}" in str(spread)
     by_sunday = spread.cdf("2026-03-29")
     assert by_sunday.value == pytest.approx(-math.expm1(-rate * 55), abs=4 * by_sunday.stderr)
 

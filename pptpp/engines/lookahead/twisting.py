@@ -35,6 +35,8 @@ DEFENSIVE = 0.02
 _OBSERVED = 1024
 # It learns anew at each of these first steps and then at powers of 2, so each table is smaller.
 _EARLY_STEPS, _MOST_LEARNT_STATES = 8, 512
+# The chance a step that a deadline of unknown length passes.
+_UNKNOWN_HAZARD = 0.15
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,8 @@ def _tables(
         hazard = surrogate.predictions[:, -1:].expand(-1, tracker.timers)
         if prepared is not None:
             hazard = prepared.hazard(surrogate, tracker.timer_offset)
+            # The tables serve all cases, so they cannot know a deadline that differs by case.
+            hazard = hazard.masked_fill(tracker.timer_varies, _UNKNOWN_HAZARD)
         lookaheads.append(look_ahead(query, tracker, alphabet, surrogate, successors, hazard))
     return Tables(alphabet, successors, tuple(lookaheads))
 

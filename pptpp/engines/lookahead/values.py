@@ -38,8 +38,8 @@ def predicts_value(query: Compiled) -> bool:
 
 
 def can_look_ahead(query: Compiled) -> bool:
-    # The tables know one length for each deadline, and nothing of fields or plans.
-    known = query.graph.complete and not (query.graph.by_case or query.graph.splits or query.plan)
+    # The tables know nothing of fields or plans.
+    known = query.graph.complete and not (query.graph.splits or query.plan)
     return known and (predicts_value(query) or query.conditional)
 
 

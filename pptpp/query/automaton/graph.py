@@ -40,6 +40,7 @@ class Graph:
     timeout: np.ndarray  # int64[size, timers]; the node itself where the timer is not running
     ending: np.ndarray  # int64[size]: the decided node reached if the case ends here
     stamps: np.ndarray  # bool[size, classes, clocks]: registers that this edge sets
+    reads_fields: np.ndarray  # bool[size, classes]: whether it takes a field's value into one
     decided: np.ndarray  # bool[size]
     deferred: np.ndarray  # bool[size]
     verdicts: np.ndarray  # int32[size, cells]: how the parts of a deferred node were decided
@@ -65,19 +66,22 @@ class Graph:
         self.plain = all(isinstance(each, Register) and each.plain for each in self.registers)
         takes = [getattr(each, "takes", None) for each in self.registers]
         self.stamp_marks = np.array([each == "mark" for each in takes], bool)
-        self.stamp_fields = np.array([isinstance(each, tree.Field) for each in takes], bool)
+        self._stamp_fields = np.array([isinstance(each, tree.Field) for each in takes], bool)
         self.timer_weights = np.zeros((len(layout.timers), self.clocks))
         for row, (weights, _, _) in zip(self.timer_weights, layout.timers, strict=True):
             for register, weight in weights:
                 row[register] = weight
         self.timer_offset = np.array([offset for _, offset, _ in layout.timers], float)
         self.timer_closed = np.array([closed for _, _, closed in layout.timers], bool)
+        varies = [isinstance(each, Preset) or not each.plain for each in self.registers]
+        self.timer_varies = self.timer_weights[:, np.array(varies, bool)].any(axis=1)
 
         self.size = 0
         self.complete = False
         self._blank = {
             "next": np.full(self.classes, -1, np.int64),
             "timeout": np.full(len(layout.timers), -1, np.int64),
+            "reads_fields": np.zeros(self.classes, bool),
             "stamps": np.zeros((self.classes, self.clocks), bool),
             **dict.fromkeys(["ending", "plus", "minus"], np.array(-1, np.int64)),
             **dict.fromkeys(["value", "horizon"], np.array(0.0)),
@@ -222,6 +226,7 @@ class Graph:
         self.next, self.ending = renumbered[self.next], renumbered[self.ending]
         self.timeout = renumbered[self.timeout[:, timers]]
         self.timer_weights = self.timer_weights[timers]
+        self.timer_varies = self.timer_varies[timers]
         self.timer_offset, self.timer_closed = self.timer_offset[timers], self.timer_closed[timers]
         self.starts, self.size, self.complete = renumbered[self.starts], len(kept), True
         self._store, self._keys, self._numbers = {}, [], {}
@@ -237,6 +242,7 @@ class Graph:
         targets = self._nodes(after)
         self.next[nodes] = targets.reshape(count, self.classes)
         self.stamps[nodes] = stamps.T.reshape(count, self.classes, self.clocks)
+        self.reads_fields[nodes] = stamps[self._stamp_fields].any(axis=0).reshape(count, -1)
         if timers:
             after = cells.repeat(timers, axis=1)
             self.machine.timeout(after, np.tile(self._implied_timers(), count))

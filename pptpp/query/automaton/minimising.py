@@ -32,7 +32,7 @@ def _minimise(graph: Graph) -> None:
         # Stamps must not keep apart nodes whose outcome is certain whatever the registers hold.
         same = _equivalents(graph, graph.ending[:, None])
         _redirect(graph, np.where(plain[same], same, np.arange(graph.size)))
-        graph.stamps[plain[graph.next]] = False
+        graph.stamps[plain[graph.next]] = graph.reads_fields[plain[graph.next]] = False
         _hasten_timeouts(graph, plain)
     labels = np.column_stack([graph.ending, graph.stamps.reshape(graph.size, -1)])
     _redirect(graph, _equivalents(graph, labels))
