@@ -17,8 +17,8 @@ _DAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 _CLOCK = re.compile(r"\s*([01]?\d|2[0-4])(?::([0-5]\d))?(?::00)?\s*")
 # Time zones are known between these moments. A simulated event may fall anywhere.
 _EARLIEST, _LATEST = np.array(["1700", "2250"], "M8[us]").astype(np.float64)
-# A longer span, in any of the calendar's units, is as good as never and would overflow.
-_LONGEST = 10_000
+# So many months or business days are as good as never, and far more would overflow.
+_LONGEST = 60_000
 
 
 @dataclass(frozen=True)
@@ -78,11 +78,14 @@ class Calendar:
 
     def moment(self, wall: np.ndarray) -> np.ndarray:
         """When the clock first shows `wall`, or jumps past it."""
-        times = pd.DatetimeIndex(wall.astype("M8[us]"))
+        ticks = wall.astype("M8[us]").view(np.int64)
         if self.zone is not None:
-            summer = np.ones(len(times), bool)
+            known = ticks.clip(int(_EARLIEST), int(_LATEST))
+            summer = np.ones(len(known), bool)
+            times = pd.DatetimeIndex(known.view("M8[us]"))
             times = times.tz_localize(self.zone, ambiguous=summer, nonexistent="shift_forward")
-        return times.asi8.astype(np.float64)
+            ticks = ticks + times.asi8 - known
+        return ticks.astype(np.float64)
 
     def wall(self, moment: np.ndarray) -> np.ndarray:
         """What the clock shows at `moment`, as datetime64."""
@@ -131,7 +134,7 @@ def _months_later(wall: np.ndarray, months: np.ndarray) -> np.ndarray:
 
 def _dates(given: Any) -> tuple[np.datetime64, ...]:
     if isinstance(given, str) or not isinstance(given, Iterable):
-        given = [given]
+        given = [] if given is None else [given]
     days = []
     for each in given:
         try:

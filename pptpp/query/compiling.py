@@ -131,19 +131,17 @@ def _total(
     query: tree.Query, total: tree.Total, scope: tree.Scope, settler: Settler, text: str
 ) -> Compiled:
     each = _compiled(query.of_each(total), scope, settler)
-    setting = each.graph.setting
+    setting = each.setting
     setting.check(query.subject)
     limits = [(sign, setting.amount(limit)) for sign, limit in limits_on(total, query.subject)]
-    low, high = each.bounds
+    bounds = (-math.inf if each.bounds[0] < 0 else 0.0, math.inf)
     return replace(
         each,
         text=text,
         kind=query.kind,
         level=query.level,
         measure="truth" if limits else "number" if each.measure == "truth" else each.measure,
-        bounds=(0.0, 1.0)
-        if limits
-        else (-math.inf if low < 0 else 0.0, math.inf if high > 0 else 0.0),
+        bounds=(0.0, 1.0) if limits else bounds,
         query=query,
         total=Total(each, tuple(limits)),
     )

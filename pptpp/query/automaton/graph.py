@@ -74,7 +74,7 @@ class Graph:
         self.timer_offset = np.array([offset for _, offset, _ in layout.timers], float)
         self.timer_closed = np.array([closed for _, _, closed in layout.timers], bool)
         varies = [isinstance(each, Preset) or not each.plain for each in self.registers]
-        self.timer_varies = self.timer_weights[:, np.array(varies, bool)].any(axis=1)
+        self.timer_varies: np.ndarray = (self.timer_weights != 0) @ np.array(varies, bool)
 
         self.size = 0
         self.complete = False
@@ -242,7 +242,7 @@ class Graph:
         targets = self._nodes(after)
         self.next[nodes] = targets.reshape(count, self.classes)
         self.stamps[nodes] = stamps.T.reshape(count, self.classes, self.clocks)
-        self.reads_fields[nodes] = stamps[self._stamp_fields].any(axis=0).reshape(count, -1)
+        self.reads_fields[nodes] = self.stamps[nodes] @ self._stamp_fields
         if timers:
             after = cells.repeat(timers, axis=1)
             self.machine.timeout(after, np.tile(self._implied_timers(), count))

@@ -15,7 +15,7 @@ _TERM = "a term such as τ(a), T(a) or N(a, 10)"
 _BIN = re.compile(r"\s*((?:<|>=|[\d.]+-)[\d.]+)")
 _SHOWN = {
     "NAME": "a mark",
-    "WORD": "a field or a value",
+    "WORD": "a field, a level",
     "_TAU": _TERM,
     "NUMBER": "a number",
     "UNIT": "a unit (ms, s, min, h, d, w, mo, y, bd, bh or t)",
@@ -26,6 +26,8 @@ _SHOWN = {
     **{name: quoted(sign) for name, sign in [("COMMA", ","), ("RPAR", ")"), ("RSQB", "]")]},
     "RBRACE": '"}"',
     "DOT": '"." and a field',
+    "_P": "a summary such as P(…) or E[…]",
+    "TIMES": '"*"',
     "_AT": '"at" and a time',
     **{
         f"_{word.upper()}": quoted(word)
@@ -78,6 +80,8 @@ def _complaint(good: str, found: str, start: str) -> str:
     parser = _grammar().parse_interactive(good, start)
     parser.exhaust_lexer()
     expected = parser.accepts()
+    # Wherever a term or a sum may stand, these would only lengthen the list.
+    expected -= {"_P"} if "_TAU" in expected else {"TIMES"} if "OVER" in expected else set()
     wanted = [words for name, words in _SHOWN.items() if name in expected]
     either = " or ".join(filter(None, [", ".join(wanted[:-1]), *wanted[-1:]]))
     if not found:
@@ -94,10 +98,16 @@ def _advice(good: str, found: str, expected: set[str]) -> str:
         return ' Marks take plain double quotes, as in "ER Triage".' * (found in "'‘’“”„`")
     if "DOT" in expected and found in "(),":
         return " An aggregate takes a set of marks and a field, as in sum(order.amount)."
-    if found == ":" or "WORD" in expected:
+    if found == ":" or ("WORD" in expected and found not in ("]", "}", ")")):
         return ' A name with spaces or signs in it goes in quotes, as in "org:resource".'
     if found in ("P", "E", "+", "*") and re.match(r"\s*[PE]\s*[(\[]", good):
         return " Two summaries make a difference or a ratio, as in P(F) - P(G) or E[x] / E[y]."
+    if "DAY" in expected and re.match(r'"\d{4}-', found):
+        return " A date takes no quotes."
+    if found == "do":
+        return " A plan follows a bar, as in P(T(pay) <= 7d | do(remind at 2h))."
+    if "UNIT" in expected and found.lower() in ("business", "working"):
+        return ' Business days are "bd", and business hours "bh".'
     glued = good[-1:] + found
     if meant := _FOREIGN.get(glued) or _FOREIGN.get(found):
         return f" Did you mean {quoted(meant)}?"

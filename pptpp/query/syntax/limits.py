@@ -2,8 +2,8 @@
 
 FILE_LENGTH = 1_000_000  # characters in a query file
 LENGTH = 30_000  # characters in one statement
-NESTING = 50  # levels of brackets, `not`, `~`, `min` and `after`
-CONDITIONS = 200  # comparisons in one query
+NESTING = 50  # levels of brackets, `not`, `~`, `min`, `after` and arithmetic
+CONDITIONS = 200  # comparisons and arithmetic operations in one query
 HORIZON = 1_000_000  # any event number or count
 CELLS = 4_096  # combinations of the ranges and levels that a query's filters tell apart
 CELLS_BY_MARK = 4_000_000  # those, times the model's marks

@@ -1,5 +1,6 @@
 """What a query must satisfy beyond its grammar, whatever the model: like against like, and size."""
 
+import re
 from dataclasses import replace
 
 from pptpp.query.syntax import limits, tree
@@ -7,6 +8,7 @@ from pptpp.query.syntax.terms import is_computed, is_time, on_calendar, varies
 
 _WHAT = {tree.Tau: "an event's number", tree.Count: "a count"}
 _UNMIX = "Divide a time by a duration to make it a number, as in T(a) / 1h."
+_CONDITION = tree.Compare | tree.MarksIn | tree.Every | tree.Test | tree.Arithmetic | tree.Coalesce
 _OF_EVENTS = tree.Tau | tree.Time | tree.Delay | tree.Count | tree.Aggregate | tree.MarkAt
 
 
@@ -31,9 +33,11 @@ def check_rules(root: tree.Query | tree.Plan) -> None:
     check_size(root)
     conditions, deadlines = 0, set()
     for node in root.walk():
-        conditions += isinstance(node, tree.Compare | tree.MarksIn | tree.Every | tree.Test)
+        conditions += isinstance(node, _CONDITION)
         if conditions > limits.CONDITIONS:
-            raise node.error(f"this passes the limit of {limits.CONDITIONS} conditions a query.")
+            raise node.error(
+                f"this passes the limit of {limits.CONDITIONS} conditions and operations a query."
+            )
         if isinstance(node, tree.Compare | tree.Capped):
             deadlines |= set(filter(varies, node.children()))
         if len(deadlines) > limits.CASE_DEADLINES:
@@ -226,12 +230,16 @@ def _check_alike(term: tree.Term, other: tree.Term) -> None:
     if not isinstance(other, tree.Constant):
         if is_computed(term) or is_computed(other):
             if is_time(term) != is_time(other):
-                raise other.error(f"this is {theirs}, but {term} is {what}. {_UNMIX}")
+                own = isinstance(other, tree.Attribute)
+                advice = f"Give it a unit: {other} * 1h." if own else _UNMIX
+                raise other.error(f"this is {theirs}, but {term} is {what}. {advice}")
         elif theirs != what:
             raise other.error(
                 f"this is {theirs}, but {term} is {what}. Compare τ with τ, T with T, N with N."
             )
     elif is_time(term) and other.unit is None:
+        if other.at and re.fullmatch(r"\d+[-/]\d+[-/]\d+", other.at.text):
+            raise other.error("a date is written year first, as in 2026-03-31.")
         raise other.error(
             f"a time needs a unit, such as {other}h or {other}min, "
             f"or {other}t for the model's own unit."
