@@ -74,11 +74,12 @@ def distil(model: Model, sites: Sites, budget: int, seed: int) -> Prepared:
     """A surrogate of `model`, from `budget` calls of simulating new cases."""
     alphabet: Alphabet | None = None
     codes, predictions, gaps = [], [], []
-    spent = batch = 0
+    spent = batch = cases = 0
     while spent < max(budget, 1):
-        rows = max(1, min((budget - spent) // _STEPS, 2048, 2**24 // len(model.marks)))
+        steps = spent // cases if cases else _STEPS
+        rows = max(1, min((budget - spent) // steps, 2048, 2**24 // len(model.marks)))
         streams = Streams.of(seed, [f"batch {batch}"], model.device)
-        batch += 1
+        batch, cases = batch + 1, cases + rows
         with hold(model, parameter_draws(model, {}, streams.seed(), 1)[0][0]):
             strides = walk_new_cases(model, sites, model.blank_cases(rows), streams)
             code = None
