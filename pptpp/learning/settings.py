@@ -15,9 +15,16 @@ SMALL = 50
 # L-BFGS takes tens of passes over the log, and Adam some hundreds of batches whatever its size.
 _MOST_FOR_LBFGS = 300_000
 # A window that cuts no case.
-WHOLE = 10**9
-OPTIMISERS = ("adam", "lbfgs")
-_OF_ADAM = ("learning_rate", "batch_events", "validation", "weight_decay", "patience")
+_WHOLE = 10**9
+_OF_ADAM = {
+    "learning_rate",
+    "batch_events",
+    "validation",
+    "weight_decay",
+    "patience",
+    "window",
+    "widest_window",
+}
 
 
 @dataclass(frozen=True)
@@ -45,25 +52,25 @@ def settings_for(
     """
     weights = sum(weight.numel() for weight in model.parameters())
     given = {name: value for name, value in given.items() if value is not None}
-    per_case = integrable(probe(model))
+    per_case, tuned = integrable(probe(model)), _OF_ADAM & set(model.fit_options)
     chosen: dict[str, Any] = {
         "learning_rate": min(max(1 / math.sqrt(weights + 1), 0.003), 0.1),
         "batch_events": 8192 if weights < SMALL else min(max(events // 25, 256), 1024),
         "validation": 0.0 if weights < SMALL else 0.15,
-        "optimiser": "lbfgs" if per_case and weights < SMALL else "adam",
+        "optimiser": "lbfgs" if per_case and weights < SMALL and not tuned else "adam",
         # A piece of a case would draw the case's latent sites anew.
-        **({"window": WHOLE} if per_case else {}),
+        **({"window": _WHOLE} if per_case else {}),
         **model.fit_options,
         **given,
     }
-    adam_only |= any(given.get(name) or model.fit_options.get(name) for name in _OF_ADAM)
+    adam_only |= any(given.get(name) for name in _OF_ADAM)
     if adam_only and given.get("optimiser") == "lbfgs":
         raise Error(
             'optimiser="lbfgs" fits the whole log at once, so it takes no priors, checkpoint, '
-            f'{", ".join(_OF_ADAM[:-1])} or {_OF_ADAM[-1]}. Leave those out, or use "adam".'
+            f'{", ".join(sorted(_OF_ADAM))}. Leave those out, or use "adam".'
         )
-    if chosen["optimiser"] == "lbfgs" and "optimiser" not in given:
-        chosen["optimiser"] = "adam" if adam_only or events > _MOST_FOR_LBFGS else "lbfgs"
+    if "optimiser" not in given and (adam_only or events > _MOST_FOR_LBFGS):
+        chosen["optimiser"] = "adam"
     kinds: dict[str, Any] = {each.name: each.type for each in fields(Settings)}
     for name, value in chosen.items():
         if name not in kinds:
@@ -81,7 +88,7 @@ def _check(name: str, value: Any, whole: bool) -> None:
     if name == "validation":
         valid, kind = 0 <= number < 1, "a share from 0 to below 1, or a log"
     elif name == "optimiser":
-        valid, kind = value in OPTIMISERS, '"adam" or "lbfgs"'
+        valid, kind = value in ("adam", "lbfgs"), '"adam" or "lbfgs"'
     else:
         valid = number > 0 or (name == "weight_decay" and number == 0)
         kind = "a positive whole number" if whole else "a positive number"

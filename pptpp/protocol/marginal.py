@@ -115,6 +115,6 @@ class _Held(Latents):
         value = super().draw(name, law)
         if isinstance(law, distributions.Uniform) or not torch.is_grad_enabled():
             return value
-        log_prob = law.log_prob(value.detach()).nan_to_num(0, 0, 0).reshape(self.rows, -1).sum(1)
+        log_prob = law.log_prob(value.detach()).nan_to_num(0, 0, 0)[..., None].flatten(1).sum(1)
         self.log_weight = self.log_weight + (log_prob - log_prob.detach()).double()
         return value.detach()
