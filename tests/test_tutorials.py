@@ -78,7 +78,7 @@ def test_its_saved_copy_is_one_clean_run_whose_links_lead_to_files(name):
 
 def test_the_index_lists_every_tutorial():
     listed = re.findall(r"\(([\w-]+)\.ipynb\)", (FOLDER / "README.md").read_text("utf-8"))
-    assert listed == list(NOTEBOOKS) and len(listed) == 7
+    assert listed == list(NOTEBOOKS) and len(listed) >= 9
 
 
 @pytest.fixture
