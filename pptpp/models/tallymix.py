@@ -1,7 +1,6 @@
 """The default model: `CondLogNormMix` with tallies of marks, a calendar, attributes and fields."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple
 
 import pyro
@@ -13,9 +12,8 @@ from torch.nn.functional import one_hot
 from pptpp.models.calendar import DAY, FEATURES, Mornings, calendar_features
 from pptpp.models.encoders import Encoder, LSTMEncoder, Memory
 from pptpp.models.endings import mark_before, no_mark, sample_end
-from pptpp.models.fields import lasso, marginals
-from pptpp.models.fields.clues import Clues, Known
-from pptpp.models.fields.heads import FieldHeads
+from pptpp.models.fields.clues import Known
+from pptpp.models.fields.parts import FieldParts
 from pptpp.models.heads import ConditionalMarkHead, EndHead, LogNormalHead, TimeScale
 from pptpp.models.paces import Paces
 from pptpp.models.tallies import MANY, Tallies
@@ -29,7 +27,6 @@ from pptpp.protocol import (
     Model,
     Record,
 )
-from pptpp.protocol.fields import blanked
 from pptpp.units import SECONDS
 
 # Where marks close a case, the logit of ending starts this far up after one and down before one.
@@ -37,10 +34,6 @@ from pptpp.units import SECONDS
 CLOSURE = 5.0
 # Brings log counts to about the size of the other inputs.
 COUNT_SCALE = 0.3
-# Training hides the values of the first events of this share of cases.
-HIDDEN = 0.05
-# The strength of the penalty on reading values.
-LASSO = 0.12
 
 
 class Tallied(NamedTuple):
@@ -66,8 +59,7 @@ class TallyMix(Model):
     the gap. Parts are swapped as in `CondLogNormMix`.
 
     With `fields`, the LSTM also reads each event's values, and the heads a summary of all so far.
-    The gap then has components at the case's own pace too. The heads of fields do not train the
-    LSTM, which so stays a model of times and marks.
+    The gap then has components at the case's own pace too.
     """
 
     encoder_type: ClassVar[Callable[..., Encoder]] = LSTMEncoder
@@ -106,13 +98,9 @@ class TallyMix(Model):
         self.counted = conventions.endings and marks <= MANY
         context = width + inputs + traits + marks * self.counted
         if self.fields:
-            summaries = conventions.fields or marginals.unfitted(self.fields, self.marks)
-            self.clues = Clues(self.marks, summaries, conventions)
+            self.values = FieldParts(self, self.options["embedding"], context + 2, hidden)
             self.paces = Paces(hidden, conventions)
-            self.of_values = lasso.Sparse(self.clues.inputs, self.options["embedding"], LASSO)
-            self.of_summary = lasso.Sparse(self.clues.size, hidden // 2 + 1, LASSO)
-            self.field_heads = FieldHeads(self.marks, summaries, context + self.clues.size, hidden)
-            context += self.of_summary.out_features
+            context += self.values.size
         self.encoder = kind.encoder_type(inputs, width)
         self.trunk = nn.Linear(context, hidden)
         self.end_head = EndHead(hidden)
@@ -128,9 +116,8 @@ class TallyMix(Model):
         self, data: Record | Cases, steps: int = 1, *, weight: float = 1.0, unrolled: bool = False
     ) -> None:
         super().forward(data, steps, weight=weight, unrolled=unrolled)
-        if self.training and self.fields and isinstance(data, Record):
-            events = weight * float((data.histories.length - data.context).sum())
-            pyro.factor("lasso", -lasso.penalty(self, events))
+        if self.fields:
+            self.values.penalise(data, weight)
 
     def start(self, cases: Cases) -> Tallied:
         rows, like = len(cases), self.embedding.weight
@@ -141,7 +128,7 @@ class TallyMix(Model):
             latest[:, -FEATURES:] = calendar_features(origin, self.conventions.hours)
         memory, counts = self.encoder.start(rows, like), self.tallies.start(rows)
         traits = self._traits(cases, like)
-        known = self.clues.start(rows) if self.fields else None
+        known = self.values.start(rows) if self.fields else None
         paces = self.paces.start(rows) if self.fields else None
         mark = no_mark(self, rows)
         return Tallied(memory, counts, latest, traits, origin, time, mark, known, paces)
@@ -150,7 +137,7 @@ class TallyMix(Model):
         scale, marks, counts = self.scale, len(self.marks), state.counts
         sizes = counts.log1p()
         parts = self._context(state, sizes[:, 0])
-        parts += [] if state.known is None else [self.of_summary(state.known.summary)]
+        parts += [] if state.known is None else [self.values.read(state.known)]
         context = torch.cat(parts, -1)
         vector = self.trunk(context).relu_()
         if self.conventions.endings:
@@ -172,15 +159,13 @@ class TallyMix(Model):
 
     def emit_fields(self, state: Tallied, gap: Tensor, mark: Tensor) -> None:
         if state.known is not None:
-            memory, latest, *context = self._context(state, state.counts[:, 0].log1p())
-            context = [memory.detach(), latest.detach(), *context, state.known.summary]
-            features = self.scale.features(gap)
-            self.field_heads(self.clues, state.known.ledger, context, features, mark)
+            context = self._context(state, state.counts[:, 0].log1p())
+            self.values.emit(state.known, [*context, self.scale.features(gap)], mark)
 
     def update(self, state: Tallied, event: Event) -> Tallied:
         known = values = paces = None
         if state.known is not None and state.paces is not None:
-            known, values = self.clues.step(state.known, event)
+            known, values = self.values.step(state.known, event)
             paces = self.paces.step(state.paces, event)
         latest = self._inputs(event, values, state.origin)
         memory = self.encoder.step(state.memory, latest)
@@ -208,7 +193,7 @@ class TallyMix(Model):
         start = self.start(histories.cases)
         known = values = paces = None
         if self.fields:
-            known, values = self.clues.unroll(self._shown(histories), case, position)
+            known, values = self.values.unroll(histories, case, position)
             paces = self.paces.unroll(histories.events)[position, case]
         inputs = self._inputs(histories.events, values, start.origin[:, None])
         latest = torch.cat([start.latest[:, None], inputs], 1)[case, position]
@@ -217,17 +202,6 @@ class TallyMix(Model):
         mark = mark_before(self, histories, case, position)
         memory, counts = start.memory, start.counts
         return inputs, Tallied(memory, counts, latest, traits, origin, time, mark, known, paces)
-
-    def _shown(self, histories: Histories) -> Event:
-        """Hiding values in training teaches the model what to say of a history without them."""
-        events, length = histories.events, histories.length
-        if not self.training:
-            return events
-        # The hidden cases' draws are uniform again, and say how much of each is hidden.
-        draw = torch.rand(len(length), device=length.device) / HIDDEN
-        hidden = (draw < 1) * draw * length
-        shown = torch.arange(events.mark.shape[1], device=length.device) >= hidden[:, None]
-        return replace(events, fields={k: blanked(v, shown) for k, v in events.fields.items()})
 
     def _context(self, state: Tallied, sizes: Tensor) -> list[Tensor]:
         parts = [state.memory[0], state.latest, state.traits]
@@ -240,7 +214,7 @@ class TallyMix(Model):
 
     def _inputs(self, event: Event, values: Tensor | None, origin: Tensor) -> Tensor:
         conventions, mark = self.conventions, self.embedding(event.mark)
-        mark = mark if values is None else mark + self.of_values(values)
+        mark = mark if values is None else mark + values
         share = (event.time / conventions.span).clamp(max=1).to(mark.dtype)
         # In a few streams, the time since a case began is a mere index into the training log.
         share = share * (conventions.cases >= FEW_CASES)

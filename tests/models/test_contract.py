@@ -10,7 +10,7 @@ import pptpp
 from pptpp import learning
 from pptpp.learning.conventions import conventions_of
 from pptpp.learning.fields.values import kinds_to_learn
-from pptpp.models import MODELS, CondLogNormMix, Encoder, TallyMix
+from pptpp.models import MODELS, CondLogNormMix, Encoder, MarkLSTM, TallyMix
 from pptpp.models.registry import build, name_of
 from pptpp.protocol import Model, emit, probe, running
 from pptpp.protocol.states import map_states
@@ -53,18 +53,26 @@ class SwappedDefault(TallyMix):
     encoder_type, gap_head_type = Leaky, WeibullHead
 
 
-class WithFields(TallyMix):
+class WithFields:
     def __init__(self, marks, unit):
         super().__init__(marks, unit, fields=kinds_to_learn(LOG))
 
     def adapt(self, conventions):
         super().adapt(conventions)
         # The heads of fields start at zero, which would hide any fault in what they read.
-        for head in self.field_heads.heads:
+        for head in self.values.heads.heads:
             torch.nn.init.normal_(head.linear.weight, std=0.1)
 
 
-KINDS = [*MODELS, SwappedPaper, SwappedDefault, WithFields]
+class DefaultWithFields(WithFields, TallyMix):
+    pass
+
+
+class LSTMWithFields(WithFields, MarkLSTM):
+    pass
+
+
+KINDS = [*MODELS, SwappedPaper, SwappedDefault, DefaultWithFields, LSTMWithFields]
 
 
 def untrained(kind, log=LOG):

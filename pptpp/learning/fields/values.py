@@ -134,6 +134,6 @@ def check_fields(model: Model, log: Log) -> None:
     if unused := [quoted(name) for name in log.fields if name not in model.fields]:
         warnings.warn(
             f"{kind} has no field {', '.join(unused)}, so it neither models those values nor "
-            "learns from them." + ' The default model, "tallymix", does.' * (not model.fields),
+            "learns from them." + " The default model does." * (not model.fields),
             stacklevel=5,
         )

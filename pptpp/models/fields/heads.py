@@ -146,24 +146,21 @@ class CategoryHead(Head):
 
 
 class FieldHeads(nn.Module):
-    """Samples every field, given a context and the event's gap and mark."""
+    """Samples every field, given a context and the event's mark."""
 
     def __init__(
         self, marks: Sequence[str], summaries: Sequence[FieldSummary], context: int, hidden: int
     ) -> None:
         super().__init__()
-        self.first = Sparse(context + 2, hidden, _LASSO)
+        self.first = Sparse(context, hidden, _LASSO)
         self.mark = nn.Embedding(len(marks), hidden)
         nn.init.normal_(self.mark.weight, std=0.5)
         self.heads = nn.ModuleList(
             (NumberHead if each.edges else CategoryHead)(each, marks, hidden) for each in summaries
         )
 
-    def forward(
-        self, clues: Clues, ledger: Tensor, context: list[Tensor], gap: Tensor, mark: Tensor
-    ) -> None:
-        """`gap` holds the gap's two features, and `context` the other inputs in parts."""
-        hidden = self.first(torch.cat([*context, gap], 1)) + self.mark(mark)
+    def forward(self, clues: Clues, ledger: Tensor, context: Tensor, mark: Tensor) -> None:
+        hidden = self.first(context) + self.mark(mark)
         now = ledger[:, 0, :0]
         for head in self.heads:
             assert isinstance(head, Head)

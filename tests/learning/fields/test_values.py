@@ -67,8 +67,9 @@ def test_a_log_without_a_field_of_the_model_is_refused(verb):
 
 
 def test_a_model_without_fields_says_that_it_leaves_them_out():
-    with pytest.warns(UserWarning, match='MarkLSTM has no field "team", "amount"'):
-        fit(orders([1.0, 2.0], ["north", "south"]), "lstm", epochs=1)
+    log = pptpp.read_log([[(1, "order", {"amount": 2.5})]], start=0, until=3)
+    with pytest.warns(UserWarning, match='Poisson has no field "amount"'):
+        fit(log, "poisson", epochs=1)
 
 
 def test_a_users_program_is_fitted_scored_and_saved(tmp_path):

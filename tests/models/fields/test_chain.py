@@ -72,6 +72,15 @@ def test_new_levels_wild_values_and_none_at_all_are_taken(model):
         assert 0 <= pptpp.ask(model, "N(pay) > 0", history, budget=200, seed=0).value <= 1
 
 
+def test_a_log_without_time_gets_its_fields_too():
+    frame = fines(200).drop(columns="time")
+    log = pptpp.read_log(frame, time=False, closing="close", fields=["amount", "fee", "paid"])
+    model = learning.fit(log, options={"width": 16, "layers": 1, "embedding": 8}, epochs=40)
+    history = [("open", {"amount": 30}), ("send", {"fee": 10})]
+    query = "P(N(pay[paid = 40]) > 0 | N(pay) > 0)"
+    assert pptpp.ask(model, query, history, budget=2000, seed=0).value == learnt(0.7, 100)
+
+
 def test_multiples_of_multiples_do_not_run_away():
     random = np.random.default_rng(0)
     values = random.integers(1, 100, (100, 1)) * 2.0 ** np.arange(4)
