@@ -28,17 +28,19 @@ TEN = [
     "N(m12, before m13) >= 1",
     "T(end) > 1h",
 ]
+FIELDS = {"amount": float, "article": tuple(map(str, range(50_000)))}
 QUERIES = {
     "τ(a) < τ(b)": ("τ(m0) < τ(m1)", 20),
     "N(a, 100) = 50": ("N(m0, 100) = 50", 50_000),
     "X[10]": ("X[10]", 50_000),
     "N(a) > N(b)": ("N(m0) > N(m1)", 20),
+    "filters and sums": ("sum(m0[article in {7, 8}].amount, 30d) > max(*[amount < 50].amount)", 20),
     "ten conditions": (" and ".join(TEN), 20),
 }
 
 
 def graph_of(text: str, marks: list[str]) -> Graph:
-    return compile_query(text, marks, unit="h", timed=True, ends=True).graph
+    return compile_query(text, marks, unit="h", timed=True, ends=True, fields=FIELDS).graph
 
 
 def by_hand(frame):

@@ -98,7 +98,7 @@ def ask(
         situation = situate_for(model, sites, queries, log, now, attributes)
         asker = TotalAsker(situation, options, compiler, rtol, atol, check_unit(unit))
         return asker.ask(queries, named)
-    situation = situate_for(model, sites, queries, history, now, attributes)
+    situation = situate_for(model, sites, queries, history, now, attributes, apart=True)
     if budget is None:
         # With latent sites, each particle pays for the whole history before its first step.
         budget = BUDGET_FOR_ONE if situation.single or sites.latent else BUDGET_PER_CASE

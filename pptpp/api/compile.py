@@ -26,11 +26,11 @@ def compile_for(
     )
 
 
-def plan_for(model: Model, sites: Sites, plan: QueryLike) -> Plan:
+def plan_for(model: Model, sites: Sites, plan: QueryLike, calendar: Any = None) -> Plan:
     """A plan by itself, such as "remind at 2h"."""
     known: dict[str, Any] = {"unit": model.unit, "timed": sites.timed, "fields": model.fields}
     return compile_plan(
-        plan, model.marks, calendar=calendar_in(model.conventions.zone, None), **known
+        plan, model.marks, calendar=calendar_in(model.conventions.zone, calendar), **known
     )
 
 

@@ -25,8 +25,13 @@ def situate_for(
     history: Any,
     now: Any,
     attributes: Mapping[str, Any] | None,
+    *,
+    apart: bool = False,
 ) -> Situation:
-    """`situate`, with the `facts` that `queries` read. A case that suits none has an error."""
+    """`situate`, with the `facts` that `queries` read. A case that lacks one has an error.
+
+    If the queries are answered `apart`, it has one only if it suits none; see `by_the_calendar`.
+    """
     names = list(dict.fromkeys(name for each in queries for name in attributes_in(each.query)))
     given = attributes if isinstance(attributes, Mapping) else {}
     if names and given and model.conventions.fitted:
@@ -42,9 +47,14 @@ def situate_for(
     elapsed = np.where(np.isnan(situation.elapsed), log.last, situation.elapsed)
     facts = facts_of(log, 0.0, calendar, names, given).packed("case")
     facts |= facts_of(log, elapsed, calendar).packed("future")
-    first, *others = (faults(each.query, Facts.unpacked(facts, each.scope)) for each in queries)
-    hopeless = {case: why for case, why in first.items() if all(case in each for each in others)}
-    return replace(situation, facts=facts, errors=hopeless | situation.errors)
+    found = [faults(each.query, Facts.unpacked(facts, each.scope)) for each in queries]
+    errors = {
+        case: why
+        for own in found
+        for case, why in own.items()
+        if not apart or all(case in other for other in found)
+    }
+    return replace(situation, facts=facts, errors=errors | situation.errors)
 
 
 def by_the_calendar(

@@ -45,7 +45,7 @@ def observe(
     parsed = as_query(query)
     _check_observable(parsed)
     if not isinstance(log, Log):
-        log = read_log(log, attributes=attributes_in(parsed))
+        log = read_log(log, fields=fields_in(parsed), attributes=attributes_in(parsed))
     _check_facts(log, parsed)
     options = {"now": now, "scope": scope, "calendar": calendar_in(zone_of(log), calendar)}
     if total := total_in(parsed):
@@ -64,6 +64,10 @@ def observe(
             dates(record.setting, record.cases.facts.zero, value), index, name=series.name
         )
     return series
+
+
+def fields_in(query: tree.Query) -> list[str]:
+    return list(dict.fromkeys(node.name for node in query.walk() if isinstance(node, tree.Field)))
 
 
 def _check_observable(query: tree.Query) -> None:

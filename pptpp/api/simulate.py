@@ -65,7 +65,9 @@ def simulate(
         _BUDGET + _BUDGET_A_CASE * min(n, MOST_EVENTS) if budget is None else budget
     )
     formulas = [] if given is None else [_formula(model, sites, given, calendar)]
-    situation = situate_for(model, sites, formulas, history, now, attributes)
+    plan = None if do is None else plan_for(model, sites, do, calendar)
+    conditions = [each.condition for each in plan.events if each.condition] if plan else []
+    situation = situate_for(model, sites, formulas + conditions, history, now, attributes)
     past = situation.log
     if len(past) != 1:
         raise Error(f"simulate continues one case, and this log has {len(past):,}. Select one.")
@@ -79,7 +81,6 @@ def simulate(
         order = np.random.default_rng(present.streams.seed()).permutation(len(present.starts))
         starts = present.starts[order]
         origin = _dates(starts.cpu().numpy())
-    plan = None if do is None else plan_for(model, sites, do)
     window_of = partial(first_window, arms=Arms.of(model, sites, [plan]))
     present = replace(present, starts=starts)
     if given is None:

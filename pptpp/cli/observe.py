@@ -26,7 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     import pandas as pd
 
-    from pptpp.api.observe import observe
+    from pptpp.api.observe import fields_in, observe
     from pptpp.display.markup import visible
     from pptpp.display.tables import text_table
     from pptpp.output.tables import json_text, write_table
@@ -37,6 +37,9 @@ def run(args: argparse.Namespace) -> None:
     check_table(args, "a table of observations", lambda found: {"observed"} < found <= {*_COLUMNS})
     named = named_queries(args.query)
     queries = {name: as_query(each) for name, each in (named or {"observed": args.query}).items()}
+    args.log_fields = (
+        args.log_fields or [name for q in queries.values() for name in fields_in(q)] or None
+    )
     log = read_log_from(args.log, args)
     parts = []
     for name, query in queries.items():

@@ -17,6 +17,7 @@ from pptpp.api.arguments import check_seed, sites_of
 from pptpp.api.ask import ask
 from pptpp.api.backtest import Backtest
 from pptpp.api.backtest.running import backtest_shards
+from pptpp.api.calendars import attributes_read
 from pptpp.api.read_log import with_formula
 from pptpp.api.situations import still_open
 from pptpp.api.totals.asking import asks_total
@@ -90,7 +91,7 @@ class Cluster:
         if output is not None:
             source = log.provenance.source if isinstance(log, Log) and log.provenance else log
             check_output(output, folders.FOLDER, inputs=[source], force=force)
-        sharded = self._shard(model, reading, log)
+        sharded = self._shard(model, reading, query, options.get("attributes"), log)
         named, options["seed"] = named_queries(query), check_seed(seed)
         answer = partial(_answer, model, query if named is None else named, now, options, only_open)
         if output is None:
@@ -117,7 +118,7 @@ class Cluster:
         _refuse_totals(query)
 
         def shards(source: Any) -> Any:
-            return partial(self._map, self._shard(model, reading, source))
+            return partial(self._map, self._shard(model, reading, query, None, source))
 
         return backtest_shards(shards, model, log, query, **options)
 
@@ -133,13 +134,15 @@ class Cluster:
             silence_logs=logging.CRITICAL,
         )
 
-    def _shard(self, model: Model, reading: Mapping[str, Any] | None, source: Any) -> list[Any]:
+    def _shard(
+        self, model: Model, reading: Mapping[str, Any] | None, query: Any, known: Any, source: Any
+    ) -> list[Any]:
         from pptpp.cluster.sharding import shard  # needs the extra, as the imports in `_map` do
 
         least = _SHARDS_A_WORKER * max(len(self._client.nthreads()), 1)
-        return shard(
-            self._client, self._gather, model, source, with_formula(dict(reading or {})), least
-        )
+        needed = [name for name in attributes_read(query) if name not in (known or ())]
+        given = with_formula(dict(reading or {})) | {"needed": needed}
+        return shard(self._client, self._gather, model, source, given, least)
 
     def _map(self, sharded: list[Any], work: Callable[[Log], Any]) -> list[Any]:
         import cloudpickle

@@ -138,7 +138,7 @@ class Partitions:
         path: str | os.PathLike[str], model: Model, given: Mapping[str, Any]
     ) -> "Partitions | None":
         """None for a log that one process should read: a small one, one stream, a case in several
-        columns, or marks pooled by count. `given` are options of `read_log`, beside the model's.
+        columns, or marks pooled by count. `given` are options of `as_log`.
         """
         with located(os.fspath(path)):
             with parquet_faults():
@@ -161,7 +161,11 @@ class Partitions:
                     ("attribute", reading.get("attributes")),
                 )
             )
-            others = [*fields, *attributes]
+            others = [
+                *fields,
+                *attributes,
+                *(name for name in given.get("needed", ()) if name in stored),
+            ]
             stop = reading["until"].casefold() if isinstance(reading.get("until"), str) else None
             others += [name for name in stored if name.casefold() == stop]
             roles = {role: reading.get(role) for role in _ROLES}

@@ -132,7 +132,20 @@ def test_a_total_adds_up_each_cases_own_deadline(poisson):
     total = pptpp.ask(model, asked, tickets(PARIS)[:6], now="2026-03-27 16:30", seed=0)
     assert total.value == pytest.approx(3 * 24 * rate, abs=4 * total.stderr)
     with pytest.raises(pptpp.Error, match=r'Case "4".*attribute "sla"'):
-        pptpp.ask(model, asked, tickets(PARIS), now="2026-03-27 16:30")
+        pptpp.ask(
+            model,
+            {"own": asked, "plain": "total(N(*, 1d))"},
+            tickets(PARIS),
+            now="2026-03-27 16:30",
+        )
+
+
+def test_a_simulated_plan_reads_the_calendar(poisson):
+    options = {"history": [(pd.Timestamp("2026-03-27 16:00", tz=PARIS), "open")], "until": 2.0}
+    for day, count in [("2026-03-27", 0), ("2026-03-26", 20)]:
+        plan = f"never *, close at 1h if T(end) > {day}"
+        log = pptpp.simulate(poisson[0], 20, do=plan, seed=0, **options)
+        assert pptpp.observe(log, "total(N(close, 90min))") == count
 
 
 def test_a_date_is_answered_as_one(poisson):

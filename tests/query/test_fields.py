@@ -64,6 +64,11 @@ def test_both_readings_give_the_value_by_hand(query, truth):
         np.testing.assert_allclose(graph.follow(one.mark, one.time, True, fields)[1], value)
 
 
+def test_a_table_is_read_with_the_fields_that_the_query_names():
+    table = LOG.to_frame()
+    assert pptpp.observe(table, "first(*.amount)").tolist() == [0.3, 50]
+
+
 def test_an_open_case_decides_only_what_no_later_event_can_change():
     log = LOG.cut(3.0)
     known = {

@@ -242,7 +242,8 @@ class Graph:
         targets = self._nodes(after)
         self.next[nodes] = targets.reshape(count, self.classes)
         self.stamps[nodes] = stamps.T.reshape(count, self.classes, self.clocks)
-        self.reads_fields[nodes] = self.stamps[nodes] @ self._stamp_fields
+        if self.computes:
+            self.reads_fields[nodes] = self.stamps[nodes] @ self._stamp_fields
         if timers:
             after = cells.repeat(timers, axis=1)
             self.machine.timeout(after, np.tile(self._implied_timers(), count))

@@ -140,11 +140,12 @@ class Fixed(Part):
         super().__init__(layout)
         self.holds = holds
 
-    def judge(self, cells: np.ndarray) -> int:
-        return 1 if self.holds else -1
+    def settle(self, cells: np.ndarray) -> np.ndarray:
+        cells[self.verdict] = 1 if self.holds else -1
+        return cells[self.verdict].copy()
 
-    def holds_at_end(self, cells: np.ndarray) -> bool:
-        return self.holds
+    def finish(self, cells: np.ndarray) -> None:
+        pass
 
 
 class Composite(Part):
