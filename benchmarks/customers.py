@@ -38,7 +38,11 @@ def forecasts(model, past, queries, budget, seed):
         pptpp.ask(model, queries, past.take(size == each), budget=budget * int(each), seed=seed)
         for each in np.unique(size)
     )
-    return table.pivot(index="case", columns="name", values=["value", "stderr"]).loc[past.ids]
+    said = table.pivot(index="case", columns="name", values=["value", "stderr"]).loc[past.ids]
+    # At so small a budget, a few customers have too much left undecided to get a value.
+    if (short := said["value"].isna().any(axis=1).to_numpy()).any() and budget < 10_000:
+        said.loc[short] = forecasts(model, past.take(short), queries, 10 * budget, seed)
+    return said
 
 
 def main():

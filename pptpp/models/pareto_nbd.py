@@ -94,8 +94,7 @@ class ParetoNBD(Model):
             pyro.sample(name, Spend(p, q + p * state.amounts, gamma + state.spent, self.zero_logit))
 
     def update(self, state: Customer, event: Event) -> Customer:
-        amount = sum(event.fields[name].nan_to_num(0) for name in self.fields) * (
-            state.repeats >= 0
-        )
+        repeat = state.repeats >= 0
+        amount = repeat * sum(event.fields[name].nan_to_num(0) for name in self.fields)
         amounts, spent = state.amounts + (amount > 0), state.spent + amount
         return Customer(state.repeats + 1, event.time, amounts, spent)
