@@ -20,6 +20,7 @@ _HOMES = {
     "backtest": "pptpp.api.backtest",
     "to_arviz": "pptpp.api.to_arviz",
     "check": "pptpp.api.check",
+    "critique": "pptpp.api.critique",
     "explain": "pptpp.api.explain",
     "inspect": "pptpp.api.read_log",
     "evaluate": "pptpp.learning",

@@ -17,7 +17,7 @@ from pptpp.api.arguments import (
     sites_of,
 )
 from pptpp.api.calendars import attributes_read
-from pptpp.api.compile import compile_for
+from pptpp.api.compile import cautions, compile_for
 from pptpp.api.deadlines import by_the_calendar, situate_for
 from pptpp.api.present import present_of
 from pptpp.api.situations import Situation
@@ -132,7 +132,7 @@ def _replies(
     # Histories of like length share a batch, so that little of it is padding.
     order = log.lengths.argsort(kind="stable")
     order = order[~np.isin(order, list(situation.errors))]
-    groups = sharing(queries)
+    groups, warned = sharing(queries), [cautions(model, query) for query in queries]
     running = ~log.finished
     count = int(running[order].sum())
     what = "Answering" + f" {count:,} open case{'s' * (count != 1)}" * (not situation.single)
@@ -151,7 +151,8 @@ def _replies(
                 for case, replies in zip(cases.tolist(), answers, strict=True):
                     notes = situation.notes(case)
                     for index, reply in zip(group, replies, strict=True):
-                        yield case, index, _noted(reply, notes)
+                        also = warned[index] if running[case] else ()
+                        yield case, index, _noted(reply, notes + also)
                 # A case that needed less than its budget is done all the same.
                 done += effort.budget * running[cases].sum()
                 bar.update(done - bar.n)

@@ -6,9 +6,11 @@ from typing import Any
 from pptpp.api.calendars import calendar_in
 from pptpp.api.observe import Record
 from pptpp.events import Log
+from pptpp.events.batches import Batch
 from pptpp.learning.fields.values import values_in
 from pptpp.protocol import Model, Sites
 from pptpp.query import Compiled, Contrast, Plan, QueryLike, compile_plan, compile_query
+from pptpp.query.syntax import tree
 
 
 def compile_for(
@@ -24,6 +26,13 @@ def compile_for(
         fields=model.fields,
         calendar=calendar_in(model.conventions.zone, calendar),
     )
+
+
+def cautions(model: Model, query: Compiled | Contrast) -> tuple[str, ...]:
+    """A note for each mark that the query names and that came in batches in the training log."""
+    named = {node.name for node in query.query.walk() if isinstance(node, tree.Mark)}
+    batches = model.conventions.batches.items()
+    return tuple(str(Batch(mark, *found)) for mark, found in batches if mark in named)
 
 
 def plan_for(model: Model, sites: Sites, plan: QueryLike, calendar: Any = None) -> Plan:

@@ -7,8 +7,12 @@ import torch
 
 from pptpp import learning
 from pptpp.api.arguments import check_seed
+from pptpp.api.critique import verdict
 from pptpp.api.prepare import prepare
+from pptpp.display.progress import is_shown
 from pptpp.events import Log
+from pptpp.learning.fitting import to_learn_from
+from pptpp.learning.processes import leads
 from pptpp.protocol import Model
 from pptpp.writing import FilePath
 
@@ -23,6 +27,7 @@ def fit(
     device: str | torch.device | None = None,
     checkpoint: FilePath | None = None,
     progress: bool | None = None,
+    critique: bool | None = None,
     **settings: Any,
 ) -> Model:
     """Fit a model to a log, and return it ready to be asked.
@@ -37,6 +42,8 @@ def fit(
         device: where to train, such as "cuda". The model stays there.
         checkpoint: a file that is written after every round, and resumed from if it exists.
         progress: whether to show progress; by default only on a terminal or in a notebook.
+        critique: whether to end by printing one line of `critique`, on the validation cases; by
+            default wherever progress is shown.
         settings: `epochs` and `time_limit` (seconds) stop training early. `learning_rate`,
             `weight_decay`, `batch_events`, `patience` (rounds without a gain) and `window` (a
             long case is cut into pieces of this many events, which grow while that changes the
@@ -52,6 +59,7 @@ def fit(
     0.25
     """
     seed = check_seed(seed)
+    log = to_learn_from(log, model)
     fitted = learning.fit(
         log,
         model,
@@ -63,4 +71,7 @@ def fit(
         progress=progress,
         **settings,
     )
-    return prepare(fitted, seed=seed)
+    prepare(fitted, seed=seed)
+    if (is_shown(progress) if critique is None else critique) and leads():
+        print(verdict(fitted, log, validation, seed))
+    return fitted

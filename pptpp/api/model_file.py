@@ -35,6 +35,10 @@ def stored(conventions: Conventions) -> dict[str, Any]:
         "hours": conventions.hours,
         "calendar": conventions.calendar,
         "zone": conventions.zone,
+        "batches": [
+            {"mark": mark, "dates": dates, "share": share}
+            for mark, (dates, share) in conventions.batches.items()
+        ],
         "attributes": [
             {"name": a.name, "levels": a.levels, "typical": a.typical, "spread": a.spread}
             for a in conventions.attributes
@@ -70,6 +74,7 @@ def restored(saved: dict[str, Any], version: int, fingerprints: bytes) -> Conven
         hours=saved["hours"],
         calendar=saved["calendar"],
         zone=saved["zone"],
+        batches={b["mark"]: (b["dates"], b["share"]) for b in saved.get("batches", ())},
         attributes=tuple(
             Attribute(a["name"], tuple(a["levels"]), a["typical"], a["spread"])
             for a in saved["attributes"]

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from pptpp.api.arguments import check_count, check_seed, sites_of
 from pptpp.api.inference_data import Arrays, inference_data
+from pptpp.api.replicas import Trials
 from pptpp.errors import Error
 from pptpp.events import Log
 from pptpp.learning.encoding import Encoded, encode_scored, unit_factor
@@ -21,7 +22,6 @@ from pptpp.learning.reading import as_log
 from pptpp.learning.scoring import scored_batches
 from pptpp.montecarlo import Streams
 from pptpp.protocol import Model, Sites, draw_priors, hold, running
-from pptpp.protocol.simulation import walk_new_cases
 from pptpp.protocol.ticks import recorded_gap
 
 # A replica of a case stops at this many times the events of the longest.
@@ -50,7 +50,11 @@ def to_arviz(
         raise Error(f'by must be "case" or "event", and not {by!r}.')
     every, data = draws_of(model), encode_scored(model, log, sites)
     chains, kept = _thinned(model, len(every), draws)
-    observed, coords = (_cases if by == "case" else _events)(model, sites, data, log)
+    trials = Trials.of(model, sites, log, data, seed)
+    if by == "case":
+        observed, coords = _summary(trials.log), {"case": log.ids, "mark": model.marks}
+    else:
+        observed, coords = _events(model, sites, data, log)
     if clash := {*observed, *coords, "likelihood"} & set(model.posterior):
         raise Error(f"to_arviz needs the name {clash.pop()} for the log. Rename that PyroSample.")
     likelihoods, replicas = [], []
@@ -60,9 +64,9 @@ def to_arviz(
                 if by == "case":
                     streams = Streams.of(seed, [f"replica {number}"], model.device)
                     likelihood = _case_likelihood(model, data)
-                    replica = _replica(model, sites, data, log, streams)
+                    replica = _replica(trials, streams)
                 else:
-                    likelihood, replica = _event_by_event(model, sites, data, log)
+                    likelihood, replica = _event_by_event(trials)
             likelihoods.append({"likelihood": likelihood})
             replicas.append(replica)
         prior = [draw_priors(model) for _ in kept]
@@ -98,11 +102,12 @@ def _events(model: Model, sites: Sites, data: Encoded, log: Log) -> tuple[Arrays
     return {**gap, "mark": data.events.mark[:-1].cpu().numpy()}, {"event": range(len(log.mark))}
 
 
-def _event_by_event(model: Model, sites: Sites, data: Encoded, log: Log) -> tuple[Tensor, Any]:
+def _event_by_event(trials: Trials) -> tuple[Tensor, Any]:
     """Each event's log-likelihood, a last one's with what followed it, and its replica."""
+    model, sites, data, log = trials.model, trials.sites, trials.data, trials.log
     likelihood = data.silence.new_zeros(len(log.mark))
     gap, mark = torch.zeros_like(likelihood), torch.zeros_like(data.events.mark[:-1])
-    until = torch.as_tensor(_watching(model, sites, log)[0], device=model.device)
+    until = torch.as_tensor(trials.until, device=model.device)
     for batch in scored_batches(model, data, Pieces.whole(log.lengths)):
         case = torch.as_tensor(batch.pieces.case, device=model.device)[batch.row]
         first, last = data.offsets[case], data.offsets[case + 1] - 1
@@ -121,13 +126,6 @@ def _event_by_event(model: Model, sites: Sites, data: Encoded, log: Log) -> tupl
     return likelihood, {"gap": gap, "mark": mark} if sites.timed else {"mark": mark}
 
 
-def _cases(model: Model, sites: Sites, data: Encoded, log: Log) -> tuple[Arrays, dict[str, Any]]:
-    counts = np.zeros((len(log), len(model.marks)), int)
-    np.add.at(counts, (log.case, data.events.mark[:-1].cpu().numpy()), 1)
-    last = log.last * unit_factor(model, log) if sites.timed else None
-    return _summary(counts, last), {"case": log.ids, "mark": model.marks}
-
-
 def _case_likelihood(model: Model, data: Encoded) -> Tensor:
     total = torch.zeros_like(data.silence)
     for batch in scored_batches(model, data, Pieces.whole(data.lengths)):
@@ -136,37 +134,16 @@ def _case_likelihood(model: Model, data: Encoded) -> Tensor:
     return total
 
 
-def _summary(counts: np.ndarray, last: np.ndarray | None) -> dict[str, np.ndarray]:
-    timing = {} if last is None else {"last_event": last}
-    return {"events": counts.sum(1), "counts": counts, **timing}
+def _summary(log: Log) -> Arrays:
+    counts = np.zeros((len(log), len(log.marks)), int)
+    np.add.at(counts, (log.case, log.mark), 1)
+    timing = {} if log.time is None else {"last_event": log.last}
+    return {"events": log.lengths, "counts": counts, **timing}
 
 
-def _watching(model: Model, sites: Sites, log: Log) -> tuple[np.ndarray, np.ndarray]:
-    """The time, and the number of events, at which each case was or would have been cut off."""
-    never = np.full(len(log), np.inf)
-    stopped = log.finished & sites.ends
-    if not sites.timed or isinstance(log.until, str):
-        return never, np.where(stopped, never, log.lengths)
-    if log.until is not None:
-        return log.elapsed() * unit_factor(model, log), never
-    time = np.where(log.finished, never, log.watched * unit_factor(model, log))
-    return time, np.where(log.finished & ~stopped, log.lengths, never)
-
-
-def _replica(
-    model: Model, sites: Sites, data: Encoded, log: Log, streams: Streams
-) -> dict[str, np.ndarray]:
-    until, most = _watching(model, sites, log)
-    counts, last = np.zeros((len(log), len(model.marks)), int), np.zeros(len(log))
-    for step, stride in enumerate(walk_new_cases(model, sites, data.cases, streams, until.max())):
-        parts = stride.path[stride.goes], stride.event.mark, stride.event.time
-        case, mark, when = (part.cpu().numpy() for part in parts)
-        seen = (when <= until[case]) & (step < most[case])
-        if not seen.any():
-            break
-        counts[case[seen], mark[seen]] += 1
-        last[case[seen]] = when[seen]
-        if step >= _RUNAWAY * log.lengths.max():
-            warnings.warn(f"A replica was cut off at {step + 1:,} events in a case.", stacklevel=3)
-            break
-    return _summary(counts, last if sites.timed else None)
+def _replica(trials: Trials, streams: Streams) -> Arrays:
+    most = _RUNAWAY * trials.log.lengths.max()
+    drawn = trials.cut(math.inf, most).replicas(1, streams).log
+    if drawn.lengths.max() >= most:
+        warnings.warn(f"A replica was cut off at {most:,} events in a case.", stacklevel=3)
+    return _summary(drawn)

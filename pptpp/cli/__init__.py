@@ -20,6 +20,7 @@ COMMANDS: tuple[str, ...] = (
     "ask",
     "simulate",
     "evaluate",
+    "critique",
     "backtest",
     "observe",
     "inspect",

@@ -36,6 +36,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from pptpp.api.critique import verdict
     from pptpp.api.fit import fit
     from pptpp.api.save import save
     from pptpp.events.watching.lapses import with_own_lapses
@@ -51,7 +52,8 @@ def run(args: argparse.Namespace) -> None:
         log = with_own_lapses(log.split_at(args.split_at)[0])
     names = "seed device epochs time_limit learning_rate batch_events validation checkpoint"
     with plain_warnings():
-        model = fit(log, kind, **{name: getattr(args, name) for name in names.split()})
+        options = {name: getattr(args, name) for name in names.split()}
+        model = fit(log, kind, critique=False, **options)
     save(model, args.output, force=args.force)
     if leads():
         outcome = f"; {OUTCOMES[model.stopped]}" if model.stopped else ""
@@ -62,3 +64,4 @@ def run(args: argparse.Namespace) -> None:
         )
         for heading, text in described(log).items():
             print(f"{heading.capitalize()}: {text}.")
+        print(verdict(model, log, None, args.seed))

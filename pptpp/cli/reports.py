@@ -10,6 +10,7 @@ import pandas as pd
 
 from pptpp import plots
 from pptpp.api.answer_table import as_frame, ranked
+from pptpp.api.critique import Critique, report
 from pptpp.api.situations import OneCase
 from pptpp.api.totals.asking import asks_total
 from pptpp.cli.answer_list import answer_cells
@@ -101,6 +102,30 @@ def backtest_report(args: argparse.Namespace, model: Model, log: Any, result: An
     }
     numbers = {"Scores": result.scores.rename_axis("score")}
     return Report(f"Backtest on {_name(args.log)}", sections, assumed, numbers)
+
+
+def critique_report(args: argparse.Namespace, model: Model, log: Log, result: Critique) -> Report:
+    """Of what `critique` gave for `log`: every miss with its meaning in words, and any drift."""
+
+    def table(rows: pd.DataFrame) -> pd.DataFrame | None:
+        words = [in_english(as_query(query), "future") for query in rows["query"]]
+        shown = report.cells(rows).drop(columns="miss", errors="ignore")
+        return shown.assign(meaning=words) if len(rows) else None
+
+    picture, misses = partial(plots.misses, result), table(result.misses)
+    sections = [
+        Section("Misses", "", [result.on_misses()], [picture], misses, result.notes),
+        Section("Drift", text=[result.on_drift()], table=table(result.drift)),
+        Section("Batches", text=[*map(str, result.batches)] or ["No mark comes in batches."]),
+    ]
+    assumed = assumptions(args, model, log) | {
+        "Comparison": "The queries were written from the log. Observed is a query's mean over the "
+        "cases that have decided it, and predicted the same over cases drawn from the model and "
+        "watched as long. z is their difference in standard errors.",
+        "Size": "A miss is too large for chance. Whether it is large enough to matter shows in the "
+        "two figures: with many cases even a small one is found.",
+    }
+    return Report(f"Critique on {_name(args.log)}", sections, assumed, {"Drift": result.drift})
 
 
 def assumptions(args: argparse.Namespace, model: Model, log: Any) -> dict[str, str]:

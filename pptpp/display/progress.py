@@ -19,13 +19,21 @@ _BETWEEN_LINES = 10  # seconds
 _ALWAYS = ContextVar("always", default=False)
 
 
-def progress_bar(shown: bool | None = None, **options: Any) -> tqdm:
-    """A bar that clears itself. By default it shows only where a person is watching."""
-    watched = "ipykernel" in sys.modules or sys.stderr.isatty()
-    shown = watched or _ALWAYS.get() if shown is None else shown
+def is_shown(shown: bool | None = None) -> bool:
+    """Whether progress is shown. By default it is only where a person is watching."""
     # tqdm's notebook bars do not read the variable themselves.
-    hidden = not shown or "TQDM_DISABLE" in os.environ
-    if watched or hidden:
+    wanted = _watched() or _ALWAYS.get() if shown is None else shown
+    return wanted and "TQDM_DISABLE" not in os.environ
+
+
+def _watched() -> bool:
+    return "ipykernel" in sys.modules or sys.stderr.isatty()
+
+
+def progress_bar(shown: bool | None = None, **options: Any) -> tqdm:
+    """A bar that clears itself, if it `is_shown`."""
+    hidden = not is_shown(shown)
+    if _watched() or hidden:
         return tqdm(leave=False, disable=hidden, **options)
     return _Lines(leave=False, position=0, miniters=0, **options)
 

@@ -36,8 +36,8 @@ Tensors = dict[str, Tensor]
 # The other settings are limits, which may change when a fit is resumed.
 _SETTINGS = ("learning_rate", "batch_events", "validation", "weight_decay", "window")
 _PROGRESS = ("window", "steps", "stale", "halvings", "best", "curve")
-# Training sees neither the names of cases nor how their file was read.
-_UNSEEN = ("ids", "fingerprints", "reading", "export", "finishing")
+# Training sees neither the names of cases nor how their file was read, nor what answers warn of.
+_UNSEEN = ("ids", "fingerprints", "reading", "export", "finishing", "batches")
 
 
 @dataclass

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from pptpp.events import Log, clock
+from pptpp.events.batches import find_batches
 from pptpp.events.coarseness import coarse_tick
 from pptpp.events.watching.lapses import find_lapses, lapse_of
 from pptpp.events.zones import local_origin, zone_of
@@ -81,6 +82,7 @@ def _timing(log: Log, factor: float) -> dict[str, Any]:
         "coarse": bool(tick),
         "gaps": tuple(np.quantile(seen, np.linspace(0, 1, 41)).tolist()),
         "span": span,
+        "batches": {mark: (dates, share) for mark, dates, share in find_batches(log)},
     }
     silence = log.watch.end - log.last
     if len(log) >= FEW_CASES and silence[~log.finished].any():

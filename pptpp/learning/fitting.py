@@ -39,7 +39,7 @@ def fit(
     **settings: Any,
 ) -> Model:
     """Train a model on `log` by maximum likelihood; `pptpp.fit` describes the arguments."""
-    log = _to_learn_from(log, model)
+    log = to_learn_from(log, model)
     if not len(log.mark):
         raise Error("The log has no events to learn from.")
     if log.closing and not set(log.closing) & {log.marks[mark] for mark in np.unique(log.mark)}:
@@ -79,7 +79,8 @@ def fit(
     return model.eval()
 
 
-def _to_learn_from(source: Any, model: Any) -> Log:
+def to_learn_from(source: Any, model: Any) -> Log:
+    """`source` as `fit` reads it for `model`."""
     if isinstance(model, Model) and model.conventions.fitted:
         log = as_log(model, source)
     else:
@@ -96,7 +97,7 @@ def _adapt(model: Model, log: Log, device: torch.device) -> Sites:
         factor = None if log.time is None else unit_factor(model, log)
         model.adapt(conventions_of(log, factor, model.fields))
     model.to(device)
-    model.prepared = {}
+    model.prepared, model.held_out = {}, None
     sites, name = probe(model), type(model).__name__
     if sites.timed and log.time is None:
         raise Error(f'{name} models time, and this log has none. The model "lstm" needs none.')

@@ -99,6 +99,7 @@ def _train(
     if held_out is None:
         random = np.random.default_rng(seed)
         pieces, others = hold_out(data.lengths, data.unwatched, settings.validation, random)
+        model.held_out = (others.case, others.first) if others else None
     else:
         pieces, others = Pieces.whole(data.lengths), Pieces.whole(held_out.lengths)
     pieces, others = data.weighted(pieces), others and (held_out or data).weighted(others)

@@ -19,6 +19,7 @@ _HOMES = {
     "fan": "fans",
     "futures": "unfolding",
     "marks_by_gap": "gaps",
+    "misses": "criticism",
     "risk": "unfolding",
     "routes": "sequences",
     "timelines": "cases",

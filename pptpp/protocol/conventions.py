@@ -134,6 +134,8 @@ class Conventions:
     calendar: bool = True
     # The time zone of the calendar, or None if times had no UTC offsets.
     zone: str | None = None
+    # For each mark that came in batches: on how many dates, and the share of its events on those.
+    batches: dict[str, tuple[int, float]] = field(default_factory=dict, hash=False)
     attributes: tuple[Attribute, ...] = ()
     # One for each of the model's fields, in their order.
     fields: tuple[FieldSummary, ...] = field(default=(), repr=False)

@@ -210,14 +210,23 @@ def batches(
 
 
 def first_states(
-    model: Model, sites: Sites, present: Present, paths: Tensor, cases: Groups, streams: Streams
+    model: Model,
+    sites: Sites,
+    present: Present,
+    paths: Tensor,
+    cases: Groups,
+    streams: Streams,
+    particles: int = _POOL,
 ) -> State:
-    """Equally likely states now of the `cases` of `paths`, which take any `starts` in turn."""
+    """Equally likely states now of the `cases` of `paths`, which take any `starts` in turn.
+
+    Latent sites are resampled from at least so many `particles` a case.
+    """
     if not sites.latent:
         source = cases.index if present.starts is None else paths % len(present.starts)
         return model.select(present.state(model), source)
     history, _ = Filter(model, sites, present).adapted(paths.new_tensor([MOST_EVENTS]))
-    pools = Groups.of_sizes(cases.sizes.maximum(_POOL * history.informed))
+    pools = Groups.of_sizes(cases.sizes.maximum(particles * history.informed))
     state, log_weight = history.particles(pools, pools, streams)
     chances = (log_weight - pools.logsumexp(log_weight)[pools.index]).exp()
     if any(map(collapsed, (1 / pools.sum(chances.square())).tolist(), pools.sizes.tolist())):

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from pyro.nn import PyroModule
 from torch import Tensor
@@ -47,6 +48,9 @@ class Stepwise(PyroModule):
         self.learning_curve: list[tuple[float, float]] = []
         # Why the last `fit` ended: "converged", "epochs", "time_limit", "diverged" or "sampled".
         self.stopped: str | None = None
+        # The last `fit`'s validation cases, by their place in its log, and the first event of each
+        # that it did not learn from. None if it held nothing out of that log. It is not saved.
+        self.held_out: tuple[np.ndarray, np.ndarray] | None = None
 
     def start(self, cases: Cases) -> State:
         """The state before any event, one row a case."""

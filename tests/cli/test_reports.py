@@ -109,3 +109,17 @@ def test_a_backtest_has_its_scores_and_replaces_no_other_page(folder, monkeypatc
     for path in ("b.html", "own.html"):
         assert main(["ask", "model", QUERY, "-o", path]) == 2
         assert "is not a table of answers" in capsys.readouterr().err
+
+
+def test_a_critique_is_a_page_a_workbook_or_a_table(folder, monkeypatch, capsys):
+    monkeypatch.chdir(folder)
+    rows = pd.read_csv("past.csv")
+    rows.assign(time=rows["time"] / 5).to_csv("fast.csv", index=False)
+    line = ["critique", "model", "fast.csv", "--budget", "2000", "-o"]
+    assert main([*line, "c.html"]) == main([*line, "c.xlsx"]) == main([*line, "c.xlsx"]) == 0
+    sheets, page = pd.read_excel("c.xlsx", None, engine="calamine"), Page("c.html")
+    misses = sheets["Data"].query("miss")["query"]
+    assert list(sheets) == ["Data", "Drift", "About"] and misses.str.contains("<img").any()
+    assert misses[0] in capsys.readouterr().out and all(query in page.text for query in misses)
+    assert "probabilities miss" in page.pictures[0] and len(page.sources) == 1
+    assert main([*line, "past.csv"]) == 2

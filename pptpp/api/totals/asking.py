@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pptpp.api.answer_table import as_frame, holds_answers
+from pptpp.api.compile import cautions
 from pptpp.api.situations import Situation
 from pptpp.api.totals.arriving import is_listed, shared_now
 from pptpp.api.totals.drawing import Options, Totals
@@ -103,7 +104,7 @@ class TotalAsker:
             return all(self._precise(getattr(reply, "mean", reply)) for reply in replies)
 
         totals.draw(precise if self.rtol or self.atol else None)
-        notes = totals.notes()
+        notes = [*cautions(situation.model, query), *totals.notes()]
         if totals.stopped == "budget" and (self.rtol or self.atol):
             notes.append("The budget ended before the precision was met. Raise the budget.")
         shown = "each case's own" if now is None else situation.shown[0]
