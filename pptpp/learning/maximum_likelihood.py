@@ -146,6 +146,8 @@ class Likelihood:
         self.groups = [(weights, settings.learning_rate)]
         # Only a small model is worth running to its optimum.
         self.gain = 1e-6 if sum(weight.numel() for weight in weights) < SMALL else 3e-4
+        # Each field is one more prediction an event, with small gains of its own to trickle in.
+        self.gain *= 1 + len(model.fields)
         self.events = max(int(self.whole.scored.sum()), 1)
 
     @property

@@ -141,14 +141,11 @@ class Clues(nn.Module):
         self.register_buffer("always", torch.stack(always, 1)[:, order], persistent=False)
         self.register_buffer("rates", 1 / _time_scales(conventions), persistent=False)
         self.inputs = NUMBER * len(numbers) + (1 + LEVEL) * len(categories)
-        self.size = self.start(0).summary.shape[1]
+        self.size = self._known(*self._empty(0)).summary.shape[1]
 
     def start(self, rows: int) -> Known:
-        """What is known before any event."""
-        columns = 2 * len(self.columns) + len(self.categories) + 1
-        weights = 1 + len(_POWERS) * len(self.columns.fields)
-        excitement = self.rates.new_zeros(rows, len(self.rates), weights)
-        return self._known(ledger.empty(rows, columns, self.rates.device), excitement)
+        """What is known before any event: nothing, whose summary is all zeros."""
+        return Known(*self._empty(rows), self.rates.new_zeros(rows, self.size))
 
     def step(self, known: Known, event: Event) -> tuple[Known, Tensor]:
         """What is known after `event`, and its inputs."""
@@ -177,6 +174,12 @@ class Clues(nn.Module):
     def lacked(self, entries: Tensor) -> Tensor:
         """[rows]: whether an event has lacked a value that its mark always had."""
         return entries[:, -1, -1] > 0
+
+    def _empty(self, rows: int) -> tuple[Tensor, Tensor]:
+        columns = 2 * len(self.columns) + len(self.categories) + 1
+        weights = 1 + len(_POWERS) * len(self.columns.fields)
+        excitement = self.rates.new_zeros(rows, len(self.rates), weights)
+        return ledger.empty(rows, columns, self.rates.device), excitement
 
     def _kept(self, gap: Tensor) -> Tensor:
         # Sums fade by the event too, so that none remembers more than a training window.
