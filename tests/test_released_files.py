@@ -16,7 +16,7 @@ from pptpp import learning
 from pptpp.learning.tensor_files import read_tensors
 from pptpp.models import MODELS
 from pptpp.query import read_queries
-from tests.learning.samples import suited, tickets
+from tests.learning.samples import suited, tickets, with_values
 
 RELEASED = Path(__file__).with_name("released")
 SAVED = sorted(RELEASED.glob("*/*.pptpp"))
@@ -37,7 +37,9 @@ OPTIONS = {
 
 
 def log_of(folder):
-    return pptpp.read_log(folder / "tickets.csv", attributes=["priority", "age"], closing="close")
+    fields = ["cost", "team", "total"] if folder.name == "fields" else None
+    reading = {"attributes": ["priority", "age"], "closing": "close", "fields": fields}
+    return pptpp.read_log(folder / "tickets.csv", **reading)
 
 
 def likelihoods(model, log):
@@ -98,7 +100,9 @@ def test_a_fit_goes_on_from_a_checkpoint_of_format_1_and_never_just_returns_it(t
 
 def write(folder, kinds):
     folder.mkdir()
-    tickets(20).to_csv(folder / "tickets.csv", index=False)
+    (with_values(tickets(20)) if folder.name == "fields" else tickets(20)).to_csv(
+        folder / "tickets.csv", index=False
+    )
     (folder / "queries.pq").write_text(QUERIES, "utf-8")
     found = {"queries.pq": observed(folder)}
     for kind in kinds or MODELS:

@@ -64,6 +64,13 @@ def plain(frame, factor=1.0):
     return pptpp.read_log(frame.assign(time=minutes * factor), time_format="number")
 
 
+def with_values(frame):
+    """`frame` with a `cost` on most events, its running `total`, and a `team` on some."""
+    cost = (frame.index.to_series() * 1.37 % 5).round(2).where(frame.index % 4 > 0)
+    team = np.array(["north", "south", None])[frame.index // 2 % 3]
+    return frame.assign(cost=cost, team=team, total=cost.groupby(frame["case"]).cumsum().round(2))
+
+
 def suited(log, kind):
     """`log`, with a number as its one field if the built-in model `kind` takes just one."""
     if kind not in ("etas", "pareto-nbd"):

@@ -14,12 +14,9 @@ from pptpp.models import MODELS, CondLogNormMix, Encoder, MarkLSTM, TallyMix
 from pptpp.models.registry import build, name_of
 from pptpp.protocol import Model, emit, probe, running
 from pptpp.protocol.states import map_states
-from tests.learning.samples import plain, suited, tickets
+from tests.learning.samples import plain, suited, tickets, with_values
 
-FRAME = tickets(24)
-FRAME["cost"] = (FRAME.index * 1.37 % 5).round(2).where(FRAME.index % 4 > 0)
-FRAME["total"] = FRAME.groupby("case")["cost"].cumsum()
-FRAME["team"] = np.array(["north", "south", None])[FRAME.index // 2 % 3]
+FRAME = with_values(tickets(24))
 READING = {"attributes": ["priority", "age"], "fields": ["cost", "team", "total"]}
 LOG = pptpp.read_log(FRAME, **READING)
 

@@ -8,10 +8,11 @@ import numpy as np
 _MULTIPLES = (5.0, 2.5, 2.0, 1.0)
 # A grid must hold this share of the values; the others are scored at its nearest point.
 _ON_GRID = 0.995
-# Numbers that lie on no coarser grid get this many digits beyond their small values' first.
-_DIGITS = 6
+# Beyond the first digit in which values differ, a grid is sought for this many more. Numbers that
+# lie on none get the second many.
+_SOUGHT, _DIGITS = 10, 6
 # A float64 counts whole numbers exactly up to here, with room for the tails.
-_MOST_POINTS = 2.0**46
+_MOST_POINTS = 2.0**49
 # The most bins at evenly spaced quantiles, and the most values with a bin of their own.
 _EVEN, _COMMON = 40, 48
 # Towards either end, each bin holds this many times fewer values than the one before.
@@ -30,17 +31,19 @@ def step_of(values: np.ndarray) -> float:
     if not len(sizes):
         return 1.0
     small = sizes[counts.cumsum().searchsorted(0.01 * counts.sum())]
-    top = math.floor(math.log10(small))
-    finest = max(top - _DIGITS, math.ceil(math.log10(sizes[-1] / _MOST_POINTS)))
+    top = math.floor(math.log10(min(small, np.ptp(sizes) or small)))
+    finest = math.ceil(math.log10(sizes[-1] / _MOST_POINTS))
+    # Decimals that passed through float32 are off by its rounding.
+    single = sizes[-1] < 1e7 and (sizes == sizes.astype(np.float32)).all()
     # A few distinct values are multiples of much by chance, as 20 and 60 are of 20.
-    for power in range(top if len(sizes) > 2 else min(top, 0), finest, -1):
+    for power in range(top if len(sizes) > 2 else min(top, 0), max(top - _SOUGHT, finest - 1), -1):
         for multiple in _MULTIPLES if len(sizes) > 2 else (1.0,):
             points = sizes / (step := float(f"{multiple}e{power}"))
-            # The slack takes in numbers that passed through float32.
-            on = np.abs(points - points.round()) <= np.minimum(2e-7 * points, 0.05)
+            slack = np.clip((1e-7 if single else 1e-15) * points, 1e-6, 0.05)
+            on = np.abs(points - points.round()) <= slack
             if min(on.mean() + 0.05, counts @ on / counts.sum()) >= _ON_GRID:
                 return step
-    return float(f"1e{finest}")
+    return float(f"1e{max(top - _DIGITS, finest)}")
 
 
 def binned(points: np.ndarray, row: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -66,7 +66,8 @@ class Columns:
             if len(each.marks) > 1:
                 self.names += [(each.name, mark) for mark in each.marks[:_OWN_COLUMNS]]
         self.field = [self.fields.index(name) for name, _ in self.names]
-        self._mark = [-1 if mark is None else marks.index(mark) for _, mark in self.names]
+        index = {None: -1} | {mark: at for at, mark in enumerate(marks)}
+        self._mark = [index.get(mark, len(marks)) for _, mark in self.names]
 
     def __len__(self) -> int:
         return len(self.names)
