@@ -8,11 +8,13 @@ Each date is widened as the dates before it teach. Models are kept in benchmarks
 """
 
 import argparse
+import math
 import os
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 import pptpp
@@ -20,17 +22,21 @@ import pptpp
 
 @dataclass(frozen=True)
 class Subject:
-    """A `share` of a log's cases; its dates, `days` apart from `first`: `early`, then `later`."""
+    """A log and its dates, `days` apart from the `first`: some `early` ones, then the `later`.
+
+    The model learns from a `share` of the cases of so many last `years`, and forecasts all cases.
+    """
 
     file: str
     reading: dict
-    share: float
     first: str
     days: int
     early: int
     later: int
     budget: int
     queries: tuple[str, ...]
+    years: float = math.inf
+    share: float = 1.0
     epochs: int | None = None
 
 
@@ -39,7 +45,6 @@ SUBJECTS = {
     "helpdesk": Subject(
         "helpdesk.xes.gz",
         {"closing": "Closed"},
-        share=1,
         first="2011-07-04",
         days=7,
         early=26,
@@ -51,38 +56,47 @@ SUBJECTS = {
     "loans": Subject(
         "loans.xes.gz",
         {"lifecycle": "complete", "attributes": ["AMOUNT_REQ"]},
-        share=1,
         first="2011-11-14",
         days=3,
         early=10,
         later=24,
-        budget=200,
+        budget=150,
         queries=("N(A_APPROVED, 7d)",),
     ),
+    # Fines are paid sooner from year to year, so the model learns from recent ones.
     "fines": Subject(
         "fines.xes.gz",
-        {"closing": "Send for Credit Collection", "fields": ["amount", "expense", "paymentAmount"]},
-        share=0.25,
-        first="2005-01-03 12:00",
+        {
+            "fields": ["amount", "expense", "paymentAmount"],
+            "closing": "Send for Credit Collection",
+            "finished": "sum(*.paymentAmount) >= last(*.amount) + sum(*.expense)",
+        },
+        first="2005-09-05 12:00",
         days=14,
-        early=26,
-        later=39,
-        budget=200,
+        early=9,
+        later=26,
+        budget=100,
         queries=("sum(Payment.paymentAmount, 7d)",),
-        epochs=12,
+        years=2,
+        share=0.3,
+        epochs=20,
     ),
 }
+
+
+def fitted(subject, log):
+    past = log.split_at(subject.first)[0]
+    recent = past.elapsed() <= subject.years * 365 * 24
+    past = past.take(recent & (np.random.default_rng(0).random(len(past)) < subject.share))
+    return pptpp.fit(past, seed=0, epochs=subject.epochs)
 
 
 def rows_for(name, args):
     subject, path = SUBJECTS[name], args.runs / f"{name}.pptpp"
     log = pptpp.read_log(Path(os.environ["PPTPP_DATA"], "logs", subject.file), **subject.reading)
-    if subject.share < 1:
-        log = log.split((subject.share, 1 - subject.share), seed=0)[0]
     if not path.exists():
         started = time.process_time()
-        past = log.split_at(subject.first)[0]
-        pptpp.save(pptpp.fit(past, seed=0, epochs=subject.epochs), path)
+        pptpp.save(fitted(subject, log), path)
         print(f"Fitted {name} in {time.process_time() - started:.0f} CPU seconds.", flush=True)
     count = subject.early + subject.later * (not args.early)
     dates = pd.date_range(subject.first, periods=count, freq=f"{subject.days}D")

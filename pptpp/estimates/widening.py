@@ -5,7 +5,8 @@ that is still to come is multiplied by a factor with a gamma distribution of mea
 deviation is the *widening*.
 """
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -14,8 +15,9 @@ from scipy import special
 from pptpp.estimates.totals import Draws
 
 # Beyond the last of these, a gamma distribution's 95% point hardly grows.
-_WIDENINGS = np.append(0, np.geomspace(0.01, 2, 100))
-_LEVELS = (np.random.default_rng(0).permutation(2000) + 0.5) / 2000
+_WIDENINGS = np.append(0, np.geomspace(0.01, 2, 64))
+_LEVELS = (np.random.default_rng(0).permutation(1000) + 0.5) / 1000
+_MOST_COST = 0.02
 
 
 def crps(draws: np.ndarray, outcome: float) -> float:
@@ -45,25 +47,34 @@ def widened(draws: Draws, widening: float, uniforms: np.ndarray, *, whole: bool)
     return replace(draws, value=scaled(draws.value), low=scaled(draws.low), high=scaled(draws.high))
 
 
-def needed_widening(draws: Draws, outcome: float) -> float:
-    """The least widening with which the central 90% of `draws` would have held `outcome`."""
-    coming = np.resize(draws.value - draws.settled, len(_LEVELS))
-    for widening in _WIDENINGS:
-        low, high = np.quantile(draws.settled + coming * _factors(widening), (0.05, 0.95))
-        if low <= outcome <= high:
-            break
-    return float(widening)
+@dataclass(frozen=True)
+class Lesson:
+    """What one past forecast teaches: the least widening that its 90% interval `needed` to hold the
+    outcome, and its `crps` under each widening.
+    """
+
+    needed: float
+    crps: np.ndarray
+
+    @staticmethod
+    def of(draws: Draws, outcome: float) -> "Lesson":
+        coming = np.resize(draws.value - draws.settled, len(_LEVELS))
+        tried = draws.settled + coming * _factors()
+        low, high = np.quantile(tried, (0.05, 0.95), axis=1)
+        needed = _WIDENINGS[(low <= outcome) & (outcome <= high)].min(initial=_WIDENINGS[-1])
+        return Lesson(float(needed), np.array([crps(each, outcome) for each in tried]))
 
 
-def learnt_widening(needed: np.ndarray) -> float:
+def learnt_widening(lessons: Sequence[Lesson]) -> float:
     """A widening that the next date exceeds with a chance of 10%, if it is like these past ones.
 
-    That is the k-th least of n with k = 0.9 (n + 1), as in conformal prediction.
-
-    >>> learnt_widening(np.arange(1, 20) / 100)
-    0.18
+    That is the k-th least of n with k = 0.9 (n + 1), as in conformal prediction. It is held to
+    within 2% of the best CRPS, since one freak date among few would otherwise ruin all forecasts.
     """
-    return float(np.quantile(needed, 0.9, method="weibull").round(3))
+    conformal = np.quantile([each.needed for each in lessons], 0.9, method="weibull")
+    scores = np.sum([each.crps for each in lessons], axis=0)
+    affordable = _WIDENINGS[scores <= (1 + _MOST_COST) * scores.min()].max()
+    return round(float(min(conformal, affordable)), 3)
 
 
 def _gamma(widening: float, uniforms: np.ndarray) -> np.ndarray:
@@ -71,5 +82,6 @@ def _gamma(widening: float, uniforms: np.ndarray) -> np.ndarray:
 
 
 @cache
-def _factors(widening: float) -> np.ndarray | float:
-    return _gamma(widening, _LEVELS) if widening else 1.0
+def _factors() -> np.ndarray:
+    """[widenings, levels]."""
+    return np.stack([_gamma(each, _LEVELS) if each else _LEVELS**0 for each in _WIDENINGS])

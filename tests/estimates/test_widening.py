@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 from pptpp.estimates.totals import Draws
-from pptpp.estimates.widening import crps, learnt_widening, needed_widening, widened
+from pptpp.estimates.widening import Lesson, crps, learnt_widening, widened
 
 RANDOM = np.random.default_rng(0)
 
@@ -33,5 +33,11 @@ def test_only_what_is_still_to_come_is_widened():
 def test_the_widening_that_made_the_outcomes_is_recovered():
     forecast = draws_of(RANDOM.poisson(400, 1000).astype(float))
     outcomes = RANDOM.poisson(400 * stats.gamma.ppf((np.arange(100) + 0.5) / 100, 16) / 16)
-    needed = np.array([needed_widening(forecast, outcome) for outcome in outcomes])
-    assert learnt_widening(needed) == pytest.approx(0.25, rel=0.15)
+    lessons = [Lesson.of(forecast, outcome) for outcome in outcomes]
+    assert learnt_widening(lessons) == pytest.approx(0.25, rel=0.15)
+
+
+def test_one_freak_date_does_not_ruin_the_others():
+    forecast = draws_of(RANDOM.poisson(400, 1000).astype(float))
+    outcomes = [380, 390, 395, 400, 405, 410, 420, 2000]
+    assert learnt_widening([Lesson.of(forecast, outcome) for outcome in outcomes]) < 0.25

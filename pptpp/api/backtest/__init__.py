@@ -2,6 +2,7 @@
 
 `moments` chooses the cuts, `outcomes` reads what followed each, and `censoring` makes up for the
 outcomes that the log has not decided. `forecasts` and `baseline` predict, and `scores` compares.
+`totals` scores a total at past dates, against what `past_totals` reads from the log.
 """
 
 from pptpp.api.backtest.report import Backtest

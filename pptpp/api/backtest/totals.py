@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import pandas as pd
 from pptpp.api.arguments import check_count, check_duration, sites_of
 from pptpp.api.backtest import scores
 from pptpp.api.backtest.moments import Moments
-from pptpp.api.backtest.past_totals import PastTotals
+from pptpp.api.backtest.past_totals import LAST_PERIODS, PastTotals
 from pptpp.api.backtest.total_report import TotalBacktest
 from pptpp.api.deadlines import situate_for
 from pptpp.api.totals.arriving import is_listed, shared_now
@@ -21,7 +22,7 @@ from pptpp.display.progress import share_bar
 from pptpp.engines.joint import Summand
 from pptpp.errors import Error
 from pptpp.estimates.totals import Draws
-from pptpp.estimates.widening import crps, learnt_widening, needed_widening, widened
+from pptpp.estimates.widening import Lesson, crps, learnt_widening, widened
 from pptpp.events import Log, clock
 from pptpp.learning import unit_factor
 from pptpp.learning.fingerprints import seen_until
@@ -65,9 +66,9 @@ def backtest_total(
         raise _nothing_scored(cuts)
     dates, outcomes = dates[scored], cuts["outcome"].to_numpy()[scored]
 
-    needed = np.array(list(map(needed_widening, forecasts, outcomes)))
+    lessons = list(map(Lesson.of, forecasts, outcomes))
     used = [
-        _widening_at(date, past, dates, needed) if options.widen is None else options.widen
+        _widening_at(date, past, dates, lessons) if options.widen is None else options.widen
         for date in dates
     ]
     random, whole = np.random.default_rng(options.seed), each.measure in ("truth", "number")
@@ -87,7 +88,7 @@ def backtest_total(
     overlap = (np.diff(apart) < 0.99 * reach).any()
     block = apart // (2 * reach) if overlap else np.arange(len(dates))
     period = span_text(step, log.unit)
-    notes = [f"The baseline is the same total from each of the last 8 dates, {period} apart."]
+    notes = [f"The baseline is the same total from the last {LAST_PERIODS} dates, {period} apart."]
     if len(failed := cuts["error"].dropna()):
         notes.append(f"The first error: {failed.iloc[0]}")
     return TotalBacktest(
@@ -97,7 +98,7 @@ def backtest_total(
         "none",
         model.unit if each.measure == "time" else None,
         tuple(notes),
-        widening=learnt_widening(needed) if len(dates) >= _FEWEST_DATES else None,
+        widening=learnt_widening(lessons) if len(dates) >= _FEWEST_DATES else None,
     )
 
 
@@ -167,10 +168,10 @@ def _forecast(totals: Totals) -> Draws:
     return draws
 
 
-def _widening_at(date: Any, past: PastTotals, dates: np.ndarray, needed: np.ndarray) -> float:
+def _widening_at(date: Any, past: PastTotals, dates: np.ndarray, lessons: list[Lesson]) -> float:
     """The widening that is learnt from those `dates` whose totals were known by `date`."""
     known = [at < date and not math.isnan(past.outcome(at, date)) for at in dates]
-    return learnt_widening(needed[known]) if sum(known) >= _FEWEST_DATES else 0.0
+    return learnt_widening(list(compress(lessons, known))) if sum(known) >= _FEWEST_DATES else 0.0
 
 
 def _nothing_scored(cuts: pd.DataFrame) -> Error:

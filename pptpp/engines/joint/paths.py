@@ -71,9 +71,8 @@ class Meter:
     """The model `calls` so far, of an `allowance`; a path may take so many `steps`.
 
     `filtering` is their part for the histories. On the paths that were `planned`, so many events
-    were `strange` to the model. `met` collects what a reader should be told: of
-    paths with a "missing" term, that were too "long", that were cut off in an "unwatched" silence,
-    or whose deadline is "extrapolated" to.
+    were `strange` to the model. `met` collects what a reader should be told: that a term was
+    "missing", a path too "long" or cut off in an "unwatched" silence, or a deadline "extrapolated".
     """
 
     allowance: int
@@ -138,8 +137,9 @@ class Paths:
                 self._add(sums, case[rows], draw[rows], found)
 
     def _first_step(self, window: Window) -> tuple[Window, Tensor, Tensor]:
-        """The first window, up to a deadline if an event after it adds just what an ending does;
-        each case's chance of an event in that window; and its outcomes without one.
+        """The first window, each case's chance of an event in it, and its outcomes without one.
+
+        The window stops at the deadline if an event after that adds just what an ending does.
         """
         task, cursors = self.task, self.task.cursors
         each = list(zip(task.trackers, cursors, strict=True))
@@ -180,10 +180,8 @@ class Paths:
             watched = self._watched(stride, cursors[-1], zero)
             idle = stride.transition.idle
             over = stride.path[~stride.goes if idle is None else ~stride.goes & ~idle]
-            event, moved = (
-                stride.event.take(watched[stride.goes]),
-                stride.path[stride.goes & watched],
-            )
+            event = stride.event.take(watched[stride.goes])
+            moved = stride.path[stride.goes & watched]
             undecided = torch.zeros_like(moved, dtype=torch.bool)
             for tracker, cursor in zip(task.trackers, cursors, strict=True):
                 cursor.node[over] = tracker.ending[cursor.node[over]]
