@@ -31,6 +31,7 @@ _HOMES = {
     "simulate": "pptpp.api.simulate",
     "Distribution": "pptpp.estimates",
     "read_log": "pptpp.api.read_log",
+    "why": "pptpp.api.why",
     "save": "pptpp.api.save",
 }
 __all__ = sorted(_HOMES)

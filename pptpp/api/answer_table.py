@@ -30,7 +30,7 @@ _NUMBERS = [
 ]
 _DATED = ["value", "interval_low", "interval_high", "lower", "upper"]
 _REST = ["calls", "engine", "stopped", "unit", "scope", "now", "notes", "error"]
-_OF_A_LOG = ["answer", "status", "age", "age_unit", "last_mark"]
+_OF_A_LOG = ["answer", "status", "age", "age_unit", "last_mark", "reasons"]
 
 
 def holds_answers(columns: set[str]) -> bool:

@@ -18,6 +18,7 @@ COMMANDS: tuple[str, ...] = (
     "demo",
     "fit",
     "ask",
+    "why",
     "simulate",
     "evaluate",
     "critique",

@@ -28,23 +28,28 @@ def answer_cells(frame: pd.DataFrame, unit: str | None) -> tuple[pd.DataFrame | 
     """
     if frame.empty:
         return None, ["No case is open."]
-    remarks = frame["error"].astype("string").fillna(frame["notes"].astype("string")).fillna("")
-    kinds = remarks.str.replace(r"\d[\d.,e+-]*", "0", regex=True)
-    alike = remarks[remarks != ""].groupby(kinds, sort=False).agg(["first", "nunique"])
-    numbers = {kind: f"[{at}]" for at, kind in enumerate(alike.index, 1)}
     cells = pd.DataFrame([_cells(row, unit) for row in frame.to_dict("records")])
-    cells["note"] = [numbers.get(kind, "") for kind in kinds]
+    cells["note"], notes = footnotes(frame)
     footer = []
     for name in ("query", "status", "scope", "now"):
         if len(values := cells[name][cells[name] != ""].unique()) == 1:
             footer.append(f"{name}: {values[0]}")
             del cells[name]
     cells = cells.loc[:, (cells != "").any()]
-    for kind, text, count in alike.itertuples():
-        footer.append(
-            f"{numbers[kind]} {text}" + " (The figures are the first row's.)" * (count > 1)
-        )
-    return cells, footer
+    return cells, footer + notes
+
+
+def footnotes(frame: pd.DataFrame) -> tuple[list[str], list[str]]:
+    """Each row's reference to its error or notes, and a line for each reference."""
+    remarks = frame["error"].astype("string").fillna(frame["notes"].astype("string")).fillna("")
+    kinds = remarks.str.replace(r"\d[\d.,e+-]*", "0", regex=True)
+    alike = remarks[remarks != ""].groupby(kinds, sort=False).agg(["first", "nunique"])
+    numbers = {kind: f"[{at}]" for at, kind in enumerate(alike.index, 1)}
+    lines = [
+        f"{numbers[kind]} {text}" + " (The figures are the first row's.)" * (count > 1)
+        for kind, text, count in alike.itertuples()
+    ]
+    return [numbers.get(kind, "") for kind in kinds], lines
 
 
 def _cells(row: dict[str, Any], unit: str | None) -> dict[str, str]:
@@ -78,4 +83,8 @@ def _cells(row: dict[str, Any], unit: str | None) -> dict[str, str]:
     for name in ("undecided", "doubt"):
         cells[name] = f"{row[name]:.2g}" if row.get(name, 0) >= 0.0005 else ""
     cells["age"] = span_text(row["age"], row.get("age_unit"), unit) if "age" in row else ""
-    return cells | texts("last_mark", "status", "scope", "now")
+    return (
+        cells
+        | texts("last_mark", "status", "scope", "now")
+        | {"reasons": visible(row["reasons"]) if row.get("reasons") else ""}
+    )

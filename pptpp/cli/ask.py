@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from pptpp.cli.cluster_options import add_cluster_options, cluster_from
-from pptpp.cli.log_options import add_log_options, read_log_from, reading_options
+from pptpp.cli.history_options import add_history_options, answer_unit, check_history, history_from
+from pptpp.cli.log_options import add_log_options, reading_options
 from pptpp.cli.model_options import add_model_argument, load_model, plain_warnings
 from pptpp.cli.outputs import check_outputs, check_table
 from pptpp.cli.pictures import add_picture_option, check_picture, draw_picture
 from pptpp.cli.plot_options import add_plot_option, save_plot
 from pptpp.cli.query_options import (
     add_query_options,
-    add_set_option,
     attributes_from,
     query_options,
 )
@@ -28,12 +28,7 @@ HINT = 'The form is pptpp ask MODEL "QUERY" --log LOG; see pptpp ask --help.'
 def configure(parser: argparse.ArgumentParser) -> None:
     add_model_argument(parser)
     parser.add_argument("query", metavar="QUERY", help="a query, or a .pq file of them")
-    parser.add_argument("--log", metavar="LOG", help="answer for each case of this log")
-    parser.add_argument("--case", metavar="ID", help="answer for this case of the log alone")
-    parser.add_argument("--open", action="store_true", help="keep only the cases that are running")
-    parser.add_argument("--text", help="the history of a model of text")
-    parser.add_argument("--now", metavar="TIME", help="default: when watching stopped")
-    add_set_option(parser)
+    add_history_options(parser)
     add_query_options(parser)
     parser.add_argument("--rtol", type=float, metavar="X", help="stop at this relative precision")
     parser.add_argument("--atol", type=float, metavar="X", help="stop at this absolute precision")
@@ -50,6 +45,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     output.add_argument(
         "--sort", nargs="?", const="high", choices=["high", "low"], help="order cases by value"
     )
+    output.add_argument(
+        "--reasons", nargs="?", const=3, type=int, metavar="N", help="add each case's top reasons"
+    )
     add_cluster_options(parser)
     add_plot_option(output, "a distribution, or the first answers by --sort")
     add_picture_option(output)
@@ -62,9 +60,9 @@ def run(args: argparse.Namespace) -> None:
     from pptpp import plots
     from pptpp.api.answer_table import as_frame, holds_answers, ranked
     from pptpp.api.ask import ask
-    from pptpp.api.situations import OneCase, still_open
     from pptpp.api.totals.asking import asks_total, group_column
     from pptpp.cli.answer_list import answer_list
+    from pptpp.cli.reason_list import top_reasons
     from pptpp.cli.reports import answers_report
     from pptpp.cli.total_list import total_list
     from pptpp.output.folders import FOLDER
@@ -72,17 +70,12 @@ def run(args: argparse.Namespace) -> None:
 
     if totals := asks_total(args.query):
         _check_total(args)
-    if args.case is not None and args.log is None:
-        raise Error("--case picks a case from a log. Name the log with --log.")
-    if args.log_attributes and args.log is None:
-        raise Error("--attributes names columns of a --log. Give a value with --set NAME=VALUE.")
-    if args.text is not None and args.log is not None:
-        raise Error("Give the history with --text or with --log, and not both.")
-    if args.open and (args.log is None or args.case is not None):
-        raise Error("--open picks the open cases of a --log, without --case.")
+    check_history(args)
     on_dask = args.workers is not None or args.scheduler is not None
     if on_dask and (args.log is None or args.case is not None):
         raise Error("--workers and --scheduler share out the cases of a --log, without --case.")
+    if args.reasons is not None and (args.log is None or args.case is not None or on_dask):
+        raise Error("--reasons is for the cases of a --log, without Dask. For one, use pptpp why.")
     folder = args.output if on_dask and args.output and not Path(args.output).suffix else None
     if folder and args.sort:
         raise Error("A folder of answers has no order. Leave out --sort, or write to one file.")
@@ -101,10 +94,10 @@ def run(args: argparse.Namespace) -> None:
     term = drawn if args.plot and not args.picture and _is_term(drawn) else None
     model = load_model(args)
     options = query_options(args) | {"rtol": args.rtol, "atol": args.atol, "now": args.now}
-    unit = options["unit"] = _answer_unit(args, model)
+    unit = options["unit"] = answer_unit(args, model)
     options["attributes"] = attributes_from(args)
     options |= total_options(args)
-    history: Any = None if args.text is None else model.split(args.text)
+    history: Any = None
     if cluster := cluster_from(args):
         with cluster, plain_warnings():
             options |= {"output": folder, "force": args.force, "reading": reading_options(args)}
@@ -113,12 +106,15 @@ def run(args: argparse.Namespace) -> None:
         if folder:
             return
     else:
-        if args.log is not None:
-            history = read_log_from(args.log, args, model, options["attributes"] or ())
-            if args.open:
-                history = history.take(still_open(model, history, args.now))
-            history = history if args.case is None else OneCase(history, args.case)
+        history = history_from(args, model, options["attributes"] or ())
+        if args.reasons is not None:
+            own = {
+                name: options[name] for name in (*query_options(args), "now", "unit", "attributes")
+            }
+            reasons = top_reasons(model, args.query, history, args.reasons, **own)
         result = ask(model, term or args.query, history, **options)
+        if args.reasons is not None:
+            result["reasons"] = result["case"].map(reasons).fillna("")
 
     is_table = isinstance(result, pd.DataFrame)
     gains = args.log is not None and not totals and all(map(_is_gain, _queries(args)))
@@ -146,18 +142,6 @@ def run(args: argparse.Namespace) -> None:
         save_plot(args.plot, lambda: plots.distribution(result, unit=unit))
     else:
         save_plot(args.plot, lambda: plots.answers(result, lowest=args.sort == "low", unit=unit))
-
-
-def _answer_unit(args: argparse.Namespace, model: Any) -> str | None:
-    """--unit also says how the log's numbers are read, which one who wants days may not intend."""
-    unit, known = args.log_unit, model.conventions.reading.get("unit")
-    numbers = args.log is not None and not model.conventions.dated
-    if numbers and unit and known and unit != known and not args.answer_unit:
-        raise Error(
-            f"The model reads a log's numbers in {known}. For answers in {unit}, give "
-            f"--answer-unit {unit} in place of --unit. If this log counts in {unit}, give both."
-        )
-    return args.answer_unit or unit
 
 
 def _queries(args: argparse.Namespace) -> list[Any]:

@@ -104,12 +104,15 @@ class Answerer:
         rows = min(_BATCH_ROWS, _BATCH_CELLS // len(self.model.marks))
         return max(1, int(rows * (_GPU_FACTOR if self.model.device.type == "cuda" else 1) / width))
 
-    def answer(self, present: Present, nows: Sequence[Any]) -> Iterator[list[Reply]]:
-        """Each case's reply to each query. A case that fails does not stop the others."""
-        task = Task(
+    def task(self, present: Present) -> Task:
+        return Task(
             self.model, self.sites, self.queries, self.trackers, present, self.arms, self.operator
         )
-        for result, now in zip(self._solve(task), nows, strict=True):
+
+    def answer(self, present: Present, nows: Sequence[Any]) -> Iterator[list[Reply]]:
+        """Each case's reply to each query. A case that fails does not stop the others."""
+        task = self.task(present)
+        for result, now in zip(self.solve(task), nows, strict=True):
             if isinstance(result, Error):
                 yield [result] * len(self.asked)
                 continue
@@ -119,7 +122,7 @@ class Answerer:
                 for index, each in enumerate(self.asked)
             ]
 
-    def _solve(self, task: Task) -> Sequence[Result | Error]:
+    def solve(self, task: Task) -> Sequence[Result | Error]:
         try:
             with running(self.model, task.present.streams.seed()):
                 if self.ensemble is None:
@@ -130,4 +133,4 @@ class Answerer:
             if len(task.present) == 1:
                 return [error]
         halves = torch.arange(len(task.present), device=self.model.device).tensor_split(2)
-        return [result for half in halves for result in self._solve(task.take(half))]
+        return [result for half in halves for result in self.solve(task.take(half))]

@@ -8,6 +8,8 @@ cancels in each unit, and so leaves the error.
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from pptpp.errors import Error
 from pptpp.estimates.estimators import Estimand, Estimate, estimate, residuals, spread
 from pptpp.estimates.outcomes import Outcomes
@@ -27,24 +29,14 @@ def contrast(operator: str, queries: Sequence[Estimand], outcomes: Sequence[Outc
     if all(each.exact for each in outcomes):
         return Estimate(value, 0.0, (value, value), value, value, 0.0)
 
-    slopes = (1.0, -1.0) if operator == "-" else (1 / b.value, -value / b.value)
-    sampled = [each for each in zip(slopes, both, outcomes, strict=True) if each[2].sampled]
-    parts = [slope * residuals(own, found.value) for slope, found, own in sampled]
-    stderr, below, above = spread(sum(parts[1:], parts[0]))
-    # The two may differ only in futures too rare to have been drawn: allow for one such path, or
-    # for all the error of a part that has itself hardly seen its outcome.
-    least = math.hypot(
-        *(
-            slope * found.stderr / (1 if found.notes else math.sqrt(own.size))
-            for slope, found, own in sampled
-        )
-    )
+    slopes = slopes_of(operator, a.value, b.value)
+    stderr, below, above = paired_error(list(zip(slopes, both, outcomes, strict=True)))
     unknown = sum(
         abs(slope) * found.undecided * (query.bounds[1] - query.bounds[0])
         for slope, found, query in zip(slopes, both, queries, strict=True)
         if found.undecided
     )
-    below, above = (max(side, 3 * least) + unknown for side in (below, above))
+    below, above = below + unknown, above + unknown
     lower, upper = _ALL
     if operator == "-":
         lower, upper = (queries[0].bounds[side] - queries[1].bounds[1 - side] for side in (0, 1))
@@ -52,4 +44,25 @@ def contrast(operator: str, queries: Sequence[Estimand], outcomes: Sequence[Outc
         below = above = math.inf
         notes += ("The second part may be 0, so the ratio may be anything. Raise the budget.",)
     interval = (max(value - below, lower), min(value + above, upper))
-    return Estimate(value, max(stderr, least), interval, lower, upper, undecided, notes=notes)
+    return Estimate(value, stderr, interval, lower, upper, undecided, notes=notes)
+
+
+def slopes_of(operator: str, a: float, b: float) -> tuple[float, float]:
+    """The derivatives of a - b, or of a / b, by a and by b."""
+    return (1.0, -1.0) if operator == "-" else (1 / b, -a / b / b)
+
+
+def paired_error(terms: Sequence[tuple[float, Estimate, Outcomes]]) -> tuple[float, float, float]:
+    """As `spread`, for a sum of slope × mean. The means' outcomes have the same units."""
+    sampled = [each for each in terms if each[2].sampled]
+    parts = [slope * residuals(own, found.value) for slope, found, own in sampled]
+    stderr, below, above = spread(sum(parts, np.zeros(1)))
+    # They may differ only in futures too rare to have been drawn: allow for one such path, or for
+    # all the error of a part that has itself hardly seen its outcome.
+    least = math.hypot(
+        *(
+            slope * found.stderr / (1 if found.notes else math.sqrt(own.size))
+            for slope, found, own in sampled
+        )
+    )
+    return max(stderr, least), max(below, 3 * least), max(above, 3 * least)

@@ -23,6 +23,7 @@ _HOMES = {
     "risk": "unfolding",
     "routes": "sequences",
     "timelines": "cases",
+    "why": "reasons",
 }
 __all__ = sorted(_HOMES)
 

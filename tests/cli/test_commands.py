@@ -1,4 +1,4 @@
-"""`ask`, `simulate` and `demo`, as typed."""
+"""`ask`, `why`, `simulate` and `demo`, as typed."""
 
 import json
 import re
@@ -175,3 +175,33 @@ def test_light_commands_never_import_torch(run, arguments):
     done = subprocess.run(command, capture_output=True, text=True, encoding="utf-8", check=True)
     assert "pptpp.cli" in done.stderr
     assert not re.search(r"\| +torch$", done.stderr, re.M)
+
+
+def test_why_explains_one_case_or_each(run):
+    asked = ("why", DESK, "T(close) <= 4h", "--log", "tickets.csv", "--budget", "400")
+    printed = run(*asked, "--case", "NA", "--plot", "why.png")
+    assert re.search(r"2 +15 min +escalate .* \+0\.\d", printed)
+    assert "very unlikely" in printed
+    assert Path("why.png").stat().st_size
+    for _ in range(2):
+        assert "Wrote 4 rows" in run(*asked, "--top", "1", "-o", "why.csv")
+    assert pd.read_csv("why.csv")["error"].str.contains("opne").sum() == 1
+    assert "--case" in run(*asked, "--plot", "why.png", status=2)
+
+
+def test_a_ranked_list_gives_its_reasons(run):
+    asked = ("ask", DESK, "T(close) <= 4h", "--budget", "400", "--seed", "0", "--reasons", "1")
+    rows = json.loads(run(*asked, "--log", "tickets.csv", "--sort", "--json"))
+    reasons = {row["case"]: row["reasons"] for row in rows}
+    assert re.fullmatch(r"escalate at 15 min \(0\.\d+ without\)", reasons["NA"])
+    assert reasons["7"] == reasons["8"] == ""
+    assert "pptpp why" in run(*asked, status=2)
+
+
+def test_simulate_continues_a_case_given_a_formula(run):
+    case = ("--log", "tickets.csv", "--case", "NA")
+    run("simulate", DESK, *case, "--given", "N(reply) = 4", "-o", "drawn.csv", "--plot", "r.png")
+    drawn = pd.read_csv("drawn.csv").groupby("case")["mark"]
+    assert (drawn.nth(1) == "escalate").all()
+    assert drawn.agg(lambda marks: (marks == "reply").sum()).tolist() == [4] * 100
+    assert Path("r.png").stat().st_size

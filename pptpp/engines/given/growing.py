@@ -130,7 +130,8 @@ class Growth:
         if calls > self.most_calls:
             raise Error(
                 f"After {step:,} events, the formula was still undecided on paths that matter, and "
-                "the budget was spent. Give the formula a deadline, or raise the budget."
+                "the budget was spent. If it is possible at all, give it a deadline, or raise the "
+                "budget."
             )
 
     def _emit(
