@@ -55,10 +55,7 @@ def table(
     queries: Sequence[Compiled | Contrast],
     unit: str | None,
 ) -> pd.DataFrame:
-    """The `rows` of each (case, query) in order. The queries have `names`, if there are many.
-
-    A log's table adds each answer in words, and where its case stands, in any `unit` asked for.
-    """
+    """The `rows` of each (case, query) in order. The queries have `names`, if there are many."""
     labels = [{"query": query.text} for query in queries]
     if names is not None:
         labels = [label | {"name": name} for label, name in zip(labels, names, strict=True)]
@@ -69,9 +66,23 @@ def table(
     frame = pd.DataFrame(records, columns=leading + _NUMBERS + _REST)
     dated = [name for name in _DATED if any(map(is_date, frame[name]))]
     frame = frame.astype({name: float for name in _NUMBERS if name not in dated} | {"calls": int})
+    case, index = np.array(keys, dtype=np.int64).reshape(-1, 2).T
+    return completed(frame, case, index, situation, queries, unit)
+
+
+def completed(
+    frame: pd.DataFrame,
+    case: np.ndarray,
+    index: np.ndarray,
+    situation: Situation,
+    queries: Sequence[Compiled | Contrast],
+    unit: str | None,
+) -> pd.DataFrame:
+    """`frame`, whose rows are of these cases and of the queries at `index`. A log's table adds
+    each answer in words, and where its case stands, in any `unit` asked for.
+    """
     if situation.single:
         return frame
-    case, index = np.array(keys, dtype=np.int64).reshape(-1, 2).T
     frame.insert(0, "case", situation.log.ids[case])
     decided = np.stack([_decided(situation, query) for query in queries])[index, case]
     chance = np.array([query.kind == "probability" for query in queries])[index]

@@ -19,6 +19,7 @@ from pptpp.api.arguments import (
 from pptpp.api.calendars import attributes_read
 from pptpp.api.compile import cautions, compile_for
 from pptpp.api.deadlines import by_the_calendar, situate_for
+from pptpp.api.instant import instant_answer, instant_table
 from pptpp.api.present import present_of
 from pptpp.api.situations import Situation
 from pptpp.api.totals.asking import TotalAsker, are_totals
@@ -66,7 +67,8 @@ def ask(
             Series gives one a case.
         scope: "case" counts events and time from the case's start, and not from `now`.
         attributes: the case's attributes by name, for a model or a query that reads them.
-        engine: "auto", "exact", "naive", "importance", "beam", "hybrid", "tree" or an `Engine`.
+        engine: "auto", "exact", "naive", "importance", "beam", "hybrid", "tree" or an `Engine`;
+            or "instant", for a query that the model was prepared for.
         budget: the most model calls for each case and query: by default 100,000 for one history
             and 5,000 for each case of a log, unless the model has latent sites.
         seed: the same seed gives the same answer.
@@ -105,6 +107,13 @@ def ask(
     if situation.single and situation.errors:
         raise Error(situation.errors[0])
     effort = Effort(check_budget(budget), rtol, atol)
+    names = None if named is None else list(named)
+    if engine == "instant":
+        if rtol or atol:
+            raise Error('The engine "instant" cannot aim at a precision. Leave out rtol and atol.')
+        if situation.single and names is None:
+            return instant_answer(situation, queries[0], check_unit(unit))
+        return instant_table(situation, names, queries, check_unit(unit))
     replies = _replies(situation, queries, engine, effort, check_seed(seed))
     if check_unit(unit):
         replies = ((case, index, _in_unit(reply, unit)) for case, index, reply in replies)
@@ -115,7 +124,7 @@ def ask(
             raise reply
         return reply
     rows = {(case, index): rows_of(reply) for case, index, reply in replies}
-    return table(rows, situation, None if named is None else list(named), queries, unit)
+    return table(rows, situation, names, queries, unit)
 
 
 def _replies(

@@ -1,15 +1,32 @@
 """From where cases stand to the tensors that engines take."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 import torch
 
 from pptpp.api.situations import Situation
+from pptpp.events import Log
 from pptpp.learning import cases_of, encode, unit_factor
 from pptpp.learning.encoding import on_the_clock
 from pptpp.montecarlo import Streams
 from pptpp.protocol.present import Present
+
+# A batch of one row a case has at most so many rows, and so many events with its padding.
+_ROWS, _EVENTS = 4096, 2**16
+
+
+def batches_of(log: Log, wanted: np.ndarray) -> Iterator[np.ndarray]:
+    """The indices of the cases that are `wanted`, in batches of like length, for one row each."""
+    order = log.lengths.argsort(kind="stable")
+    order = order[wanted[order]]
+    lengths = log.lengths[order]
+    while len(order):
+        padded = lengths[:_ROWS] * np.arange(1, min(len(order), _ROWS) + 1)
+        size = max(int((padded <= _EVENTS).sum()), 1)
+        yield order[:size]
+        order, lengths = order[size:], lengths[size:]
 
 
 def present_of(situation: Situation, cases: np.ndarray, seed: int) -> Present:

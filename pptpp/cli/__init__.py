@@ -17,6 +17,7 @@ from pptpp.errors import Error
 COMMANDS: tuple[str, ...] = (
     "demo",
     "fit",
+    "prepare",
     "ask",
     "why",
     "simulate",

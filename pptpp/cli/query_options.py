@@ -22,7 +22,7 @@ def add_query_options(parser: argparse.ArgumentParser) -> None:
         "--engine",
         default="auto",
         metavar="E",
-        help="auto (the default), exact, naive, importance, beam, hybrid or tree",
+        help="auto (the default), exact, naive, importance, beam, hybrid, tree or instant",
     )
     parser.add_argument("--budget", type=float, metavar="N", help="model calls a case and query")
     parser.add_argument("--seed", type=int, metavar="N", help="the same seed gives the same answer")

@@ -10,6 +10,7 @@ import torch
 from pptpp.engines.averaging import draws_for, solve_over_draws
 from pptpp.engines.builtin import choose
 from pptpp.engines.engine import Engine
+from pptpp.engines.learnt.stored import Learnt
 from pptpp.engines.lookahead.twisting import prepared_tables
 from pptpp.engines.plans import Arms
 from pptpp.engines.replying import Reply, reply
@@ -85,7 +86,8 @@ class Answerer:
         tables = None
         if chosen.selection.looks_ahead:
             tables = prepared_tables(model, self.queries, self.trackers, effort.budget)
-        self.solver = Solver(chosen, effort, tables, report)
+        each = enumerate(Learnt.of(model, sites, query) for query in self.queries)
+        self.solver = Solver(chosen, effort, tables, report, {at: own for at, own in each if own})
         self.ensemble = None
         if sites.priors:
             with running(model, seed):

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from pptpp.engines.children import Kept
+from pptpp.engines.learnt.control import trusted
 from pptpp.engines.restricting import Decided
 from pptpp.estimates.outcomes import COLUMNS, OPEN, Leaves, Outcomes
 from pptpp.montecarlo import Groups
@@ -28,6 +29,7 @@ class Generation:
     expected of the particle: that sums to 0 on average, and cancels the luck of selection.
     `unsure` [cases, queries] is the probability that was certain until this step sampled or dropped
     it. The `kept` children are the next step's particles, and `masses` are those of `Progress`.
+    Adding `instead` to `control` gives the control variate of a learnt value in its place.
     """
 
     cases: Groups
@@ -38,6 +40,7 @@ class Generation:
     unsure: Tensor
     kept: Kept
     masses: Tensor
+    instead: Tensor | None = None
 
     @property
     def corrected(self) -> Tensor:
@@ -75,6 +78,10 @@ def outcomes_of(
     units = _sum_by(unit + 1, corrected, len(unit_case) + 1)[1:]
     # Where particles never branch, a unit is one path; otherwise each banking stands for one.
     gains = _by_case(count, *((case[~exact], gain[~exact]) if interacting else (unit_case, units)))
+    if instead := [each.instead for each in steps if each.instead is not None]:
+        more = _sum_by(unit, torch.cat(instead), len(unit_case))
+        more = trusted(more, units, Groups(unit_case, count))
+        units, total = units + more, total + _sum_by(unit_case, more, count).cpu().numpy()
     place = torch.cat([unit.new_full((1,), -1), _places(unit_case, count)])
     numbered = [place[each + 1] for each in units_by_step]
     leaves = [_leaves(steps, numbered, query, certain) for query in range(queries)]

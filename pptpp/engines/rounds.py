@@ -1,6 +1,6 @@
 """Spend each case's budget in rounds: a pilot if need be, then as much as the answer needs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from itertools import count
 
@@ -11,6 +11,7 @@ from pptpp.engines.budget.allocation import FEWEST_RUNS
 from pptpp.engines.budget.schedule import FEWEST_IN_A_PILOT, Profile, Schedule, SearchSchedule
 from pptpp.engines.engine import Engine
 from pptpp.engines.genealogy import outcomes_of
+from pptpp.engines.learnt.stored import Learnt
 from pptpp.engines.lookahead.twisting import Tables, Twist
 from pptpp.engines.loop import Trajectory, run_round
 from pptpp.engines.step import Round, shares_first_call
@@ -97,12 +98,16 @@ class Result:
 
 @dataclass(frozen=True)
 class Solver:
-    """`tables` are a prepared model's look-ahead. `report` is told of model calls as they go."""
+    """`tables` are a prepared model's look-ahead. `report` is told of model calls as they go.
+
+    `learnt` holds the learnt value of each query that has one, by its number.
+    """
 
     engine: Engine
     effort: Effort
     tables: Tables | None
     report: Callable[[int], object]
+    learnt: Mapping[int, Learnt] = field(default_factory=dict)
 
     def solve(self, task: Task) -> list[Result]:
         """The result of each case of `task`."""
@@ -119,6 +124,9 @@ class _Rounds:
         self.horizon = task.horizon(task.cursors)
         self.active = self.horizon.new_tensor([None in case for case in self.settled]) > 0
         self.limit = torch.full_like(self.horizon, self.effort.budget)
+        # Without time or fields, the look-ahead and exact sums leave a network nothing to gain.
+        gains = task.sites.random and self.engine.proposal.restricts and not task.arms
+        self.learnt = solver.learnt if gains and self.engine.selection.unbiased else {}
         self.twist = None
         if self.engine.selection.looks_ahead:
             self.twist = Twist.of(task, self.effort.budget, solver.tables)
@@ -219,7 +227,8 @@ class _Rounds:
 
     def _round(self, schedule: Schedule) -> Trajectory:
         streams = self.task.present.streams.at(next(self.numbers))
-        setting = Round(self.task, self.engine, schedule, streams)
+        learnt = {} if schedule.profile is None else self.learnt
+        setting = Round(self.task, self.engine, schedule, streams, learnt)
         done = run_round(setting, self.history, self.twist, self.report)
         self.limit, self.twist = self.limit - done.end.progress.spent, done.end.twist
         return done

@@ -1,6 +1,7 @@
 """One step, as a pure function: emit, restrict, select and update."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import torch
@@ -12,6 +13,8 @@ from pptpp.engines.children import Children, Kept
 from pptpp.engines.engine import Engine
 from pptpp.engines.extending import complete, update
 from pptpp.engines.genealogy import Generation
+from pptpp.engines.learnt.control import learnt_control
+from pptpp.engines.learnt.stored import Learnt
 from pptpp.engines.lookahead.twisting import Twist
 from pptpp.engines.plans import PlannedTransition
 from pptpp.engines.population import Population
@@ -29,12 +32,16 @@ TAIL_OF_A_STEP, TAIL_OF_A_CASE = 0.05, 0.01
 
 @dataclass(frozen=True)
 class Round:
-    """What stays the same through one pass of an `engine` over the cases of a `task`."""
+    """What stays the same through one pass of an `engine` over the cases of a `task`.
+
+    Some of its queries may have a `learnt` value, by their number, to serve as a control variate.
+    """
 
     task: Task
     engine: Engine
     schedule: Schedule
     streams: Streams
+    learnt: Mapping[int, Learnt] = field(default_factory=dict)
 
     @property
     def certain(self) -> bool:
@@ -73,6 +80,7 @@ def step(setting: Round, before: Position) -> tuple[Position, Generation]:
     moved, calls = _emit(setting, particles, limit, first=before.progress.steps == 0)
     if twist is not None:
         twist = twist.observe(before.progress.steps, cases, moved)
+    drawn = moved
     moved, withheld, unwatched = _within_the_watch(task, particles, moved, limit, before.unwatched)
     if isinstance(moved, PlannedTransition):
         forced = cases.sum(particles.weight * moved.goes * moved.strange)
@@ -97,11 +105,17 @@ def step(setting: Round, before: Position) -> tuple[Position, Generation]:
         decided = [Decided.join(each) for each in zip(decided, born.decided, strict=True)]
         more = torch.stack([each.totals(rows) for each in born.decided], 1)
         gain, progress = gain + more, replace(progress, banked=progress.banked + cases.sum(more))
-    kept = born.kept
+    selected, kept = kept, born.kept
     control = gain.new_zeros(rows, len(task.queries), 2)
     if twist is not None and expected is not None:
         control = expected * ~stopped[cases.index, None, None] - twist.expected
         twist = twist.advance(fork, kept)
+    instead = None
+    if setting.learnt:
+        instead = torch.zeros_like(control)
+        for query, learnt in setting.learnt.items():
+            own = learnt_control(learnt, task, query, particles, drawn, fork, selected, stopped)
+            instead[:, query] = own - control[:, query]
 
     after = update(task, particles, moved, born, setting.streams.at(progress.steps))
     # Only a distribution or a quantile needs each value, and not just their totals.
@@ -111,7 +125,7 @@ def step(setting: Round, before: Position) -> tuple[Position, Generation]:
         for query, each in pairs
     ]
     record = Generation(
-        cases, particles.whole, leaves, gain, control, unsure, kept, progress.masses
+        cases, particles.whole, leaves, gain, control, unsure, kept, progress.masses, instead
     )
     remaining = before.remaining
     if limit is not None and stopped.any():

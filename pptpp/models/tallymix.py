@@ -173,6 +173,12 @@ class TallyMix(Model):
         traits, origin = state.traits, state.origin
         return Tallied(memory, counts, latest, traits, origin, event.time, event.mark, known, paces)
 
+    def features(self, state: Tallied) -> Tensor:
+        # A case's date would only let a network tell the cases that it learns from apart.
+        summary = state.known and self.of_summary(state.known.summary)
+        shown = state.memory, state.counts[:, ::2], state.latest, state.traits, state.mark
+        return super().features((shown, summary, state.paces))
+
     def absorb(self, histories: Histories) -> Tallied:
         length = histories.length
         case = torch.arange(len(length), device=length.device)

@@ -1,7 +1,7 @@
 """Operations on the distribution of a gap: its survival function, and draws from a window."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from inspect import getattr_static
 from typing import Any, Protocol
 
@@ -59,6 +59,20 @@ def gap_of(distribution: Any) -> Gap:
                 logits = choice.probs.log() if given_probs(choice) else choice.logits
                 return _Mixture(distribution, family, values, logits)
     return GenericGap(distribution)
+
+
+def log_survivals(gaps: Gap, each: Tensor) -> Tensor:
+    """`log_survival` at several rising gaps of each row, as [gaps, rows]."""
+    if not isinstance(gaps, _Mixture):
+        return torch.stack([gaps.log_survival(gap) for gap in each])
+    if gaps.family is LOGNORMAL and gaps.logits is not None:
+        # Plain sums are several times faster, and as good while no row lies far in a tail.
+        loc, scale = (value.double() for value in gaps.parameters)
+        tails = (each.log()[..., None] - loc).div_(scale * math.sqrt(2)).erfc_()
+        found = tails.mul_(gaps.logits.double().softmax(-1) / 2).sum(-1).log_()
+        if ((found[-1] > -500) & (found[-1] < -1e-9) | (each[-1] == 0)).all():
+            return found
+    return replace(gaps, edges=[]).log_survival(each)
 
 
 def given_probs(distribution: Any) -> bool:

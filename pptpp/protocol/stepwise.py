@@ -14,7 +14,7 @@ from pptpp.protocol.conventions import Conventions
 from pptpp.protocol.fields import kinds_of
 from pptpp.protocol.priors import set_means
 from pptpp.protocol.records import Attributes, Cases, Event, Histories
-from pptpp.protocol.states import State, join_states, map_states
+from pptpp.protocol.states import State, join_states, map_states, tensors_of
 from pptpp.units import check_unit
 
 
@@ -82,6 +82,19 @@ class Stepwise(PyroModule):
     def join(self, states: Sequence[State]) -> State:
         """The rows of all `states`, in order."""
         return join_states(states)
+
+    def features(self, state: State) -> Tensor:
+        """[rows, features]: the numbers from which `prepare` learns a query's value.
+
+        By default they are all that `state` holds. Override it if the state is opaque or grows.
+        """
+        tensors = tensors_of(state)
+        if not tensors or len({each.shape[:1] for each in tensors}) > 1:
+            raise Error(
+                f"The state of {type(self).__name__} is not tensors with a row for each case. To "
+                "learn a query's value, write its features(state), which gives [rows, features]."
+            )
+        return torch.cat([each[..., None].flatten(1).float() for each in tensors], 1)
 
     def absorb(self, histories: Histories) -> State:
         """The state after each whole history. Override it where a faster way exists."""

@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 
 from pptpp.errors import Error
-from pptpp.protocol.gaps import FOREVER, Gap
+from pptpp.protocol.gaps import FOREVER, Gap, log_survivals
 from pptpp.protocol.latents import NormalScores, advance
 from pptpp.protocol.model import Model
 from pptpp.protocol.records import Event
@@ -152,6 +152,11 @@ class NextGap:
     def beyond(self, gap: float) -> Tensor:
         """The chance that an event comes, but only after more than `gap`; `high` plays no part."""
         return self._later(self._share(self.gaps.log_survival(torch.full_like(self.end, gap))))
+
+    def within(self, gaps: Tensor) -> Tensor:
+        """The chance that an event comes in time, and within each of `gaps` [rows, gaps]."""
+        drop = self._drop(log_survivals(self.gaps, gaps.T.contiguous()))
+        return (self._running * -drop.expm1()).minimum(self.goes).T
 
     def _drop(self, log_survival: Tensor) -> Tensor:
         drop = (log_survival - self._log_low).clamp(max=0)

@@ -25,7 +25,7 @@ def choose(engine: str | Engine, queries: Sequence[Compiled], sites: Sites, budg
     if isinstance(engine, str) and engine in ENGINES:
         return ENGINES[engine]
     if engine != "auto":
-        names = ["auto", *ENGINES]
+        names = ["auto", *ENGINES, "instant"]
         raise Error(
             f"There is no engine {quoted(str(engine))}.{suggestion(str(engine), names)} Give one "
             f"of {', '.join(names)}, or a pptpp.Engine."

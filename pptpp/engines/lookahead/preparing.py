@@ -50,7 +50,7 @@ class Prepared:
     @staticmethod
     def of(model: Model) -> "Prepared | None":
         """What `tensors` stored in the model; None if it was never prepared."""
-        if not model.prepared:
+        if "group" not in model.prepared:
             return None
         stored = {name: part.to(model.device) for name, part in model.prepared.items()}
         surrogate = Surrogate(

@@ -1,0 +1,100 @@
+"""Learnt values among a model's `prepared` tensors. Their names are part of the file's format."""
+
+import hashlib
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from pptpp.engines.learnt.network import Network
+from pptpp.protocol import Model, Sites
+from pptpp.query import Compiled, Contrast
+from pptpp.query.syntax.terms import tells_date
+
+PREFIX = "learnt/"
+# Each example keeps the chance of every mark.
+_MOST_MARKS = 1000
+
+
+@dataclass(frozen=True)
+class Learnt:
+    """A `network`, the `waits` that make its bins, and its measured `error`.
+
+    That holds the root mean square and the 95% point of the error, in units of `Guess.shape`;
+    the number of states on which it was measured, 0 if it could not be; and its plain root mean
+    square there.
+    """
+
+    network: Network
+    waits: Tensor
+    error: Tensor
+
+    def store(self, model: Model) -> None:
+        """Keep it in `model`, in place of any for the same query."""
+        network, key = self.network, _key(self.network.query)
+        own = {f"weights/{name}": each for name, each in network.weights.items()}
+        own |= {f"scales/{name}": each for name, each in network.scales.items()}
+        own |= {"waits": self.waits, "error": self.error, "model": _checksum(model)}
+        own = {key + name: each.detach().cpu() for name, each in own.items()}
+        model.prepared = model.prepared | own
+
+    @staticmethod
+    def of(model: Model, sites: Sites, query: Compiled | Contrast) -> "Learnt | None":
+        """None unless `model` was prepared for `query`, and has not changed since."""
+        if not any(name.startswith(PREFIX) for name in model.prepared) or obstacle(sites, query):
+            return None
+        assert isinstance(query, Compiled)
+        key, device = _key(query), model.device
+
+        def under(prefix: str) -> dict[str, Tensor]:
+            named = model.prepared.items()
+            return {k[len(prefix) :]: v.to(device) for k, v in named if k.startswith(prefix)}
+
+        own, now = under(key), _checksum(model)
+        if not own or own["model"].shape != now.shape or not now.allclose(own["model"], 1e-6):
+            return None
+        network = Network(query, under(f"{key}weights/"), under(f"{key}scales/"))
+        return Learnt(network, own["waits"], own["error"])
+
+
+def obstacle(sites: Sites, query: Compiled | Contrast) -> str | None:
+    """Why the value of `query` cannot be learnt, if it cannot."""
+    if sites.latent or sites.priors or sites.fixed:
+        return "the model has latent sites, priors or fixed sites, so a history has no one state"
+    if isinstance(query, Contrast):
+        return "it is a difference or a ratio"
+    if query.plan or query.total:
+        return "it has a plan or a total"
+    if query.kind not in ("probability", "mean"):
+        return "it is not a probability or a mean. Ask for one, such as P(T(a) <= 8h)"
+    if tells_date(query.query.subject):
+        return "its answer is a date. Ask for the time, with T(…)"
+    if not query.graph.complete:
+        return "its graph has no bound on its size. Give it a deadline or a number of events"
+    if len(query.graph.marks) > _MOST_MARKS:
+        return f"the model has over {_MOST_MARKS:,} marks"
+    return None
+
+
+def _key(query: Compiled) -> str:
+    """Names the query and its graph, since the network knows nodes and timers by their numbers."""
+    graph = query.graph
+    meaning = str(query.query.subject), str(query.query.given), query.kind, query.scope
+    digest = hashlib.blake2b(repr(meaning).encode(), digest_size=8)
+    for table in (graph.next, graph.timeout, graph.ending, graph.event_class, graph.timer_offset):
+        digest.update(table.tobytes())
+    if graph.by_case:
+        calendar = graph.setting.calendar
+        digest.update(repr((calendar.hours, calendar.days, calendar.holidays)).encode())
+    return f"{PREFIX}{digest.hexdigest()}/"
+
+
+def _checksum(model: Model) -> Tensor:
+    """A number for each of the model's tensors, which any training or editing would change."""
+    tensors = [each.detach().flatten() for each in (*model.parameters(), *model.buffers())]
+    sums = [torch.zeros((), device=model.device).double()]
+    for each in tensors:
+        if each.is_floating_point() and not each.is_sparse:
+            finite = each.double().nan_to_num(0, 0, 0)
+            sums += [finite.abs().sum(), finite.cumsum(0).abs().sum()]
+    return torch.stack(sums)

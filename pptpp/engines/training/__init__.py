@@ -1,0 +1,1 @@
+"""How a query's `learnt` value is trained: on `rollouts`, by the `trainer`, in `learning`."""

@@ -1,0 +1,107 @@
+"""Learn one query's value from given moments of cases, and measure its error on others."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from pptpp.engines.builtin import IMPORTANCE
+from pptpp.engines.instant import guess
+from pptpp.engines.learnt.standing import typical_waits
+from pptpp.engines.learnt.stored import Learnt
+from pptpp.engines.rounds import Effort, Solver
+from pptpp.engines.task import Task, estimand
+from pptpp.engines.tracker import Tracker
+from pptpp.engines.training.rollouts import Lot, Turn, roll_out, waits_in
+from pptpp.engines.training.trainer import Trainer
+from pptpp.estimates.estimators import estimate
+from pptpp.estimates.outcomes import GIVEN
+from pptpp.protocol import Model, Sites
+from pptpp.protocol.present import Present
+from pptpp.query import Compiled
+
+# From a count, and whether they are to be of held-out cases, to batches of up to so many moments.
+Moments = Callable[[int, bool], Sequence[Present]]
+
+# The share of the budget that measures the error, with about so many paths from each state, and
+# on so many states at the least and the most.
+_MEASURING, _PATHS, _STATES = 0.35, 50, (48, 1000)
+# A first few paths show what one costs. Memory holds a lot of so many calls.
+_PILOT, _LOT = 48, 250_000
+# Sampling is no measure for a state where it leaves more than the first share undecided, and none
+# for the query if that is so of more than the second share of states.
+_UNDECIDED, _UNMEASURED = 0.02, 0.1
+_FEWEST_STATES = 20
+# States that leave the network this share of its usual part, or less, would only flatter it. So
+# many times as many are drawn as are measured, which is done for so many cases at a time.
+_SLIGHT, _CANDIDATES, _CASES = 0.01, 4, 256
+
+
+def learn(
+    model: Model,
+    sites: Sites,
+    query: Compiled,
+    moments: Moments,
+    budget: int,
+    report: Callable[[int], object],
+) -> Learnt:
+    """Spend about `budget` model calls, and `report` them. The caller is `running` the model."""
+    tracker = Tracker(query.graph, model.device)
+    task_of = partial(Task, model, sites, (query,), (tracker,))
+
+    def paths(count: int) -> list[list[Turn]]:
+        tasks = list(map(task_of, moments(count, False)))
+        each = max(1, round(count / max(sum(len(task.present) for task in tasks), 1)))
+        return [turns for task in tasks if (turns := list(roll_out(task, each)))]
+
+    if not (pilot := paths(_PILOT) or paths(_PILOT**2)):
+        raise query.query.error("this is decided in all the cases, so there is nothing to learn.")
+    calls = sum(len(turn.mark) for turns in pilot for turn in turns) * sites.event_calls
+    cost = calls / max(_PILOT, sum(len(turns[0].mark) for turns in pilot))
+    training = (1 - _MEASURING) * budget
+    lots, trainer = math.ceil(training / _LOT), None
+    for _ in range(lots):
+        batches = paths(math.ceil(training / lots / cost)) or pilot
+        if trainer is None:
+            waits = typical_waits(waits_in(batches))
+        lot = Lot.of(batches, waits, model.conventions)
+        del batches
+        trainer = trainer or Trainer.of(query, tracker, lot, lots)
+        trainer.learn(lot)
+        report(int(training / lots))
+    assert trainer is not None
+    learnt = Learnt(trainer.network, waits, waits.new_zeros(4))
+    path = calls / sum(len(turns[0].mark) for turns in pilot)
+    states = min(max(int(_MEASURING * budget / (_PATHS * cost)), _STATES[0]), _STATES[1])
+    effort = Effort(int(max(_MEASURING * budget / states, _PATHS * path)))
+    solver = Solver(IMPORTANCE, effort, None, report, {0: learnt})
+    tasks = list(map(task_of, moments(_CANDIDATES * states, True)))
+    return replace(learnt, error=_error(learnt, tasks, states, solver))
+
+
+def _error(learnt: Learnt, tasks: Sequence[Task], states: int, solver: Solver) -> Tensor:
+    """`Learnt.error` on about so many `states` of `tasks`. The noise of sampling is left in it."""
+    guesses, errors, tried = [guess(learnt, task) for task in tasks], [], 0
+    shapes = torch.cat([learnt.waits[:0], *(each.shape[each.shape > 0] for each in guesses)])
+    least = _SLIGHT * shapes.quantile(0.9) if len(shapes) else 0
+    share = states / max(int((shapes > least).sum()), 1)
+    for task, found in zip(tasks, guesses, strict=True):
+        chosen = (found.shape > least) & (torch.rand_like(found.shape) < share)
+        for cases in chosen.nonzero()[:, 0].split(_CASES) if chosen.any() else ():
+            for case, result in zip(cases.tolist(), solver.solve(task.take(cases)), strict=True):
+                tried += 1
+                if (outcomes := result.outcomes[0]).raw[GIVEN] > 0:
+                    sampled = estimate(estimand(task.queries[0]), outcomes, warn=False)
+                    if sampled.undecided < _UNDECIDED and math.isfinite(sampled.value):
+                        errors.append([found.value[case] - sampled.value, found.shape[case]])
+    if len(errors) < max((1 - _UNMEASURED) * tried, _FEWEST_STATES):
+        return learnt.waits.new_zeros(4)
+    error, shape = learnt.waits.new_tensor(errors).unbind(1)
+    sizes = (error / shape).abs().sort().values
+    # Split conformal prediction: a further state's error is within this with a chance of 95%.
+    reach = sizes[math.ceil(0.95 * (len(sizes) + 1)) - 1]
+    scaled, plain = (each.square().mean().sqrt() for each in (sizes, error))
+    return torch.stack([scaled, reach, sizes.new_tensor(len(sizes)), plain])

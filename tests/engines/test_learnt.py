@@ -1,0 +1,249 @@
+"""A learnt value: alone, and as a control variate."""
+
+import copy
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pyro
+import pyro.distributions as dist
+import pytest
+import torch
+
+import pptpp
+from pptpp.engines import Proposal, genealogy
+from pptpp.models.helpdesk import Helpdesk
+from pptpp.protocol import LogNormalMixture
+from tests.engines import truth
+from tests.known import DEVICE, Desk, random_chain, random_desk, steady_shop
+
+DEADLINE, DURATION = "T(c) <= 90min", "E[T(end)]"
+HISTORY = [(0.5, "a"), (2.0, "b")]
+
+
+@pytest.fixture(scope="module")
+def desk():
+    return pptpp.prepare(random_desk().to(DEVICE), queries=[DEADLINE, DURATION], budget=12_000)
+
+
+def copies(count, history=HISTORY):
+    return pptpp.read_log([history] * count, start=0, until=10, unit="h")
+
+
+def wrong(model):
+    """With networks whose weights have nothing to do with their queries."""
+    model, generator = copy.copy(model), torch.Generator().manual_seed(0)
+    model.prepared = {
+        name: torch.randn(each.shape, generator=generator) / 4 if "/weights/" in name else each
+        for name, each in model.prepared.items()
+    }
+    return model
+
+
+def unprepared(model):
+    model = copy.copy(model)
+    model.prepared = {}
+    return model
+
+
+def test_instant_is_near_the_truth_in_one_call_and_its_intervals_cover(desk):
+    cases = [(mark, silence) for mark in range(5) for silence in (0.01, 0.1, 0.3, 0.6, 1, 2, 3, 5)]
+    log = pptpp.read_log([[(1.0, "abcde"[mark])] for mark, _ in cases], start=0, until=9, unit="h")
+    now = pd.Series([1 + silence for _, silence in cases], log.ids)
+    desk.emitted = 0
+    table = pptpp.ask(desk, DEADLINE, log, now=now, engine="instant")
+    known = pd.Series([truth.desk_deadline(desk, 2, 1.5, *case) for case in cases])
+    assert desk.emitted == table["calls"].sum() == len(cases)
+    assert np.sqrt(((table["value"] - known) ** 2).mean()) < 0.01 < known.std() / 4
+    assert known.between(table["interval_low"], table["interval_high"]).mean() >= 0.9
+    assert known.between(table["lower"], table["upper"]).all()
+    assert table["stderr"].max() < 0.02
+    assert table["notes"].str.contains("approximation").all()
+    assert not table["notes"].str.contains("unlike").any()
+
+
+def test_instant_gives_a_mean_in_any_unit(desk):
+    answer = pptpp.ask(desk, DURATION, engine="instant", unit="min")
+    assert abs(answer.value - 60 * truth.desk_duration(desk)) < 3 * answer.stderr < 60
+    assert (answer.unit, answer.engine, answer.calls) == ("min", "instant", 1)
+
+
+def test_instant_without_time_and_given_a_condition():
+    query = "P(X[1] = a | N(b, 4) >= 1)"
+    chain = pptpp.prepare(random_chain().to(DEVICE), queries=query, budget=10_000)
+    both = truth.chain_mean(chain, 4, lambda text: text[0] == "a" and "b" in text, "db")
+    known = both / truth.chain_mean(chain, 4, lambda text: "b" in text, "db")
+    answer = pptpp.ask(chain, query, ["d", "b"], engine="instant")
+    assert abs(answer.value - known) < 3 * answer.stderr < 0.15
+
+
+def test_a_sum_of_fields_is_learnt_and_stays_unbiased():
+    query = "scope case; E[sum({a, b}.amount)]"
+    shop = pptpp.prepare(steady_shop(end=0.25).to(DEVICE), queries=query, budget=10_000)
+    history = [(0.5, "a", {"amount": 30.0, "team": "north"})]
+    known = 30 + 3 * (0.25 * np.exp(3.5) + 0.75 * 0.5 * np.exp(2.125))
+    for model, engine in [(shop, "instant"), (shop, "auto"), (wrong(shop), "auto")]:
+        answer = pptpp.ask(model, query, history, engine=engine, budget=6000, seed=0)
+        assert abs(answer.value - known) < 4 * answer.stderr < 0.5 * known
+
+
+def test_the_table_of_instant_is_that_of_any_engine():
+    query = "scope case; T(close) <= 8h"
+    desk = pptpp.prepare(Helpdesk(), queries=query, budget=1000)
+    cases = [[(0, "open"), (1, "close")], [(0, "open"), (1, "ping")], [(0, "open"), (2, "reply")]]
+    log = pptpp.read_log([*cases, [(0, "open"), (9, "reply")]], unit="h", until=20)
+    now = pd.Series([5, 5, 5, 10], log.ids)
+    found, sampled = (
+        pptpp.ask(desk, {"one": query, "two": query}, log, now=now, engine=engine, budget=400)
+        for engine in ("instant", "auto")
+    )
+    settled = found["case"] != log.ids[2]
+    shown = (table[settled].drop(columns=["engine", "unit"]) for table in (found, sampled))
+    pd.testing.assert_frame_equal(*shown)
+    alone = pptpp.ask(desk, query, cases[2], now=5, engine="instant")
+    assert found["value"][~settled].tolist() == pytest.approx([alone.value] * 2, rel=1e-5)
+
+
+def test_a_case_unlike_those_learnt_from_is_flagged():
+    log = pptpp.read_log([[(1, "a")], [(2, "b")]], start=0, until=3, unit="h")
+    desk = pptpp.prepare(random_desk(), queries="X[1] = a", log=log, now=2.5, budget=1000)
+    like, unlike = (
+        pptpp.ask(desk, "X[1] = a", [(1, mark)], now=2.5, engine="instant") for mark in "ae"
+    )
+    assert "unlike" in str(unlike) and "unlike" not in str(like)
+
+
+@pytest.mark.parametrize("engine", ["importance", "hybrid", "tree"])
+def test_sampling_gains_from_a_good_network_and_hardly_loses_by_a_wrong_one(desk, engine):
+    known = truth.desk_deadline(desk, 2, 1.5, state=1, silence=0.5)
+    errors = []
+    for model in (desk, wrong(desk), unprepared(desk)):
+        table = pptpp.ask(model, DEADLINE, copies(60), now=2.5, engine=engine, budget=500, seed=0)
+        error = table["value"] - known
+        assert abs(error.mean()) < 4 * error.sem()
+        # 60 intervals of 95% miss more than 9 times with a chance of 0.001.
+        assert ((known < table["interval_low"]) | (known > table["interval_high"])).sum() <= 9
+        errors.append((error**2).mean())
+    good, poor, plain = errors
+    assert 3 * good < plain and poor < 1.3 * plain
+
+
+class Mixed(Desk):
+    def emit(self, state):
+        pyro.sample("end", dist.Bernoulli(self.end[state]))
+        loc = self.rate[state, None] * torch.tensor([-1.0, 0.3], device=state.device)
+        pyro.sample("gap", LogNormalMixture(loc * 0, loc, loc * 0 + 0.8))
+        pyro.sample("mark", dist.Categorical(self.probs[state]))
+
+
+class Sooner(Proposal):
+    def draw(self, particles, gap):
+        uniform = particles.uniforms("gap")
+        return gap.draw(uniform**2), 2 * uniform
+
+
+@pytest.mark.parametrize(
+    ("kind", "clock", "engine"),
+    [
+        (Desk, {}, "hybrid"),
+        (Desk, {}, pptpp.Engine(proposal=Sooner())),
+        (Desk, {"resolution": 0.5, "coarse": True}, "importance"),
+        (Mixed, {}, "tree"),
+        (Mixed, {"resolution": 0.2}, "importance"),
+    ],
+)
+def test_the_whole_control_variate_of_a_wrong_network_has_mean_zero(
+    desk, kind, clock, engine, monkeypatch
+):
+    monkeypatch.setattr(genealogy, "trusted", lambda own, *_: torch.nn.functional.pad(own, (0, 3)))
+    model = kind(dict(desk.named_buffers()), "h")
+    model.prepared, model.conventions = desk.prepared, replace(model.conventions, **clock)
+    with_it, without = (
+        pptpp.ask(each, DEADLINE, copies(40), now=2.5, engine=engine, budget=600, seed=1)["value"]
+        for each in (wrong(model), unprepared(model))
+    )
+    control = with_it - without
+    assert abs(control.mean()) < 4 * control.sem() < 0.09 * without.mean()
+
+
+def test_answers_depend_on_no_batch_cost_no_further_calls_and_change_nothing(desk):
+    before = {name: each.clone() for name, each in desk.prepared.items()}
+    options, desk.emitted = {"now": 2.5, "budget": 600, "seed": 2}, 0
+    together = pptpp.ask(desk, DURATION, copies(3), **options)
+    assert desk.emitted == together["calls"].sum()
+    alone = pptpp.ask(desk, DURATION, copies(3).take([2]), **options)
+    assert alone["value"][0] == pytest.approx(together["value"][2], rel=1e-5)
+    torch.testing.assert_close(desk.prepared, before)
+
+
+def test_it_is_saved_outlives_a_new_surrogate_and_goes_stale_with_the_weights(desk, tmp_path):
+    pptpp.save(pptpp.prepare(copy.copy(desk), budget=200), tmp_path / "desk.pptpp")
+    loaded = pptpp.load(tmp_path / "desk.pptpp", random_desk(1).to(DEVICE))
+    answers = [pptpp.ask(each, "P(T(c)<=90min)", engine="instant").value for each in (desk, loaded)]
+    assert answers[0] == answers[1]
+    loaded.rate.copy_(loaded.rate.flip(0))
+    with pytest.raises(pptpp.Error, match="has changed since"):
+        pptpp.ask(loaded, DEADLINE, engine="instant")
+
+
+class Opaque(Helpdesk):
+    def start(self, cases):
+        return super().start(cases).numpy()
+
+    def emit(self, state):
+        super().emit(torch.as_tensor(state))
+
+    def update(self, state, event):
+        return event.mark.numpy()
+
+    def select(self, state, rows):
+        return state[rows.numpy()]
+
+    def join(self, states):
+        return np.concatenate(states)
+
+
+def test_an_opaque_state_needs_the_hook(monkeypatch):
+    with pytest.raises(pptpp.Error, match=r"write its features\(state\)"):
+        pptpp.prepare(Opaque(), queries="X[1] = close", budget=2000)
+    monkeypatch.setattr(Opaque, "features", lambda self, state: torch.as_tensor(state)[:, None])
+    model = pptpp.prepare(Opaque(), queries="X[1] = close", budget=4000)
+    found, sampled = (
+        pptpp.ask(model, "X[1] = close", [(0, "open"), (1, "reply")], engine=e, budget=2000, seed=0)
+        for e in ("instant", "auto")
+    )
+    assert abs(found.value - sampled.value) < 3 * found.stderr < 0.15
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"queries": "median(T(a))"}, "not a probability or a mean"),
+        ({"queries": "E[T(a)]"}, "mean is infinite"),
+        ({"queries": "P(T(a) <= 1h) - P(T(b) <= 1h)"}, "difference"),
+        ({"queries": "P(T(a) <= 1h | do(never b))"}, "plan"),
+        ({"queries": []}, "empty"),
+        ({"queries": DEADLINE, "now": 3}, "Give the log"),
+        ({"log": copies(1)}, "Give queries="),
+        ({"queries": DEADLINE, "log": copies(1, [(1, "z")])}, 'no mark "z"'),
+    ],
+)
+def test_what_cannot_be_learnt_is_refused(options, words):
+    model = random_desk()
+    with pytest.raises(pptpp.Error, match=words):
+        pptpp.prepare(model, budget=500, **options)
+    assert not model.prepared
+
+
+@pytest.mark.parametrize(
+    ("query", "options", "words"),
+    [
+        ("T(c) <= 91min", {}, "needs the model to be prepared"),
+        (DEADLINE, {"scope": "case"}, "needs the model to be prepared"),
+        ("T(c)", {}, "not a probability or a mean"),
+        (DEADLINE, {"rtol": 0.01}, "Leave out rtol"),
+    ],
+)
+def test_instant_refuses_what_it_has_not_learnt(desk, query, options, words):
+    with pytest.raises(pptpp.Error, match=words):
+        pptpp.ask(desk, query, engine="instant", **options)
