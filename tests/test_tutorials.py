@@ -15,7 +15,9 @@ import torch
 from nbclient import NotebookClient
 
 FOLDER = Path(__file__).parents[1] / "tutorials"
-NOTEBOOKS = {path.stem: nbformat.read(path, 4) for path in sorted(FOLDER.glob("*.ipynb"))}
+REAL_LOGS = {"6-sepsis": "sepsis.csv", "10-decisions": "helpdesk.xes.gz"}
+PATHS = sorted(FOLDER.glob("*.ipynb"), key=lambda path: int(path.stem.partition("-")[0]))
+NOTEBOOKS = {path.stem: nbformat.read(path, 4) for path in PATHS}
 
 
 def cells(name, kind):
@@ -53,9 +55,9 @@ def test_it_runs_and_draws_what_its_saved_copy_shows(name, request, tmp_path, mo
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     monkeypatch.delenv("MPLBACKEND", raising=False)
-    if name == "6-sepsis":
+    if file := REAL_LOGS.get(name):
         data = request.getfixturevalue("data")
-        assert (data / "logs" / "sepsis.csv").exists()
+        assert (data / "logs" / file).exists()
         monkeypatch.setenv("PPTPP_DATA", str(data))
     if name == "7-text":
         # transformers takes a folder of this name before the hub's model.
@@ -78,7 +80,7 @@ def test_its_saved_copy_is_one_clean_run_whose_links_lead_to_files(name):
 
 def test_the_index_lists_every_tutorial():
     listed = re.findall(r"\(([\w-]+)\.ipynb\)", (FOLDER / "README.md").read_text("utf-8"))
-    assert listed == list(NOTEBOOKS) and len(listed) >= 9
+    assert listed == list(NOTEBOOKS) and len(listed) >= 10
 
 
 @pytest.fixture
@@ -113,6 +115,7 @@ def test_the_download_is_checked_and_made_once(download, tmp_path):
     assert download(checksum).read_bytes() == b"the log"
 
 
-def test_the_checksum_is_that_of_the_sepsis_log(data):
-    checksum = hashlib.sha256((data / "logs" / "sepsis.csv").read_bytes()).hexdigest()
-    assert f'SHA256 = "{checksum}"' in cells("6-sepsis", "code")[0].source
+@pytest.mark.parametrize("name", REAL_LOGS)
+def test_the_checksum_is_that_of_the_log(data, name):
+    checksum = hashlib.sha256((data / "logs" / REAL_LOGS[name]).read_bytes()).hexdigest()
+    assert f'SHA256 = "{checksum}"' in cells(name, "code")[0].source

@@ -139,7 +139,7 @@ def test_a_model_fitted_on_a_confounded_log_finds_the_true_effect():
     frame = confounding.tickets(3000, seed=0)
     assert confounding.TRUTH < 0 < confounding.plain_comparison(frame)
     # The two shares among calm customers give the effect a standard error of 9%.
-    found = confounding.effect(frame, ["mood"], seed=0, epochs=15, prepare=False)
+    found = confounding.effect(frame, ["mood"], seed=0, epochs=15)
     assert found == pytest.approx(confounding.TRUTH, rel=4 * 0.09)
 
 
