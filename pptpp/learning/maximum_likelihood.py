@@ -30,6 +30,8 @@ MIXED = 64
 CHECKED, WIDER = 8, 4
 # What a window costs is measured on about this many events.
 SAMPLE = 30_000
+# The error of a case's log-likelihood, where it is summed over latent sites, is about this or less.
+NOISE = 0.1
 
 Part = tuple[Encoded, Pieces]
 
@@ -76,7 +78,8 @@ def _search(model: Model, data: Encoded, settings: Settings, seed: int, shown: b
             total += loss.item()
         return total
 
-    search = QuasiNewton(trainable(model), backward, objective.events)
+    noise = NOISE * math.sqrt(len(whole[1])) / objective.events * data.latent
+    search = QuasiNewton(trainable(model), backward, objective.events, noise)
     model.stopped, model.learning_curve = search.run(settings, shown), search.curve
     if model.stopped == "diverged":
         check_possible(model, *whole)

@@ -17,7 +17,7 @@ from pptpp.models.one_number import check_one_number, positive, sample_has
 from pptpp.protocol import Cases, Conventions, Event, Histories
 
 # (1 + t/c)^-p is the mean of exp(-u t/c) over u ~ Gamma(p, 1). On this grid of log u that holds to
-# 0.1% for p from 0.5 to 2 and t up to 10⁸ c, so the state has a fixed size, whatever the history.
+# 0.1% for p from 1 to 2 and t up to 10⁸ c, so the state has a fixed size, whatever the history.
 _LOG_U = torch.arange(-26.0, 3.5, 0.75)
 # Nothing fades by more than this factor's log at once: arithmetic near underflow is very slow.
 _FADED = 30.0

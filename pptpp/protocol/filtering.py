@@ -146,7 +146,8 @@ def _first_draws(model: Stepwise, record: Record, count: int) -> tuple[NormalSco
     sites = probe(model)
     if not integrable(sites):
         return None, record.silence.new_zeros(len(record.silence) * count)
-    z, log_ratio = posterior_draws(model, sites, replace(record, context=record.context * 0), count)
+    whole = replace(record, context=record.context * 0)
+    z, log_ratio, _ = posterior_draws(model, sites, whole, count)
     return given_scores(sites, z), log_ratio
 
 

@@ -4,8 +4,9 @@ Each site θ is a function of standard normal scores z. A case's likelihood is t
 p(events | θ) over the prior. It is found by importance sampling from a Laplace approximation to the
 posterior of z, which hundreds of events make so narrow that draws from the prior miss it.
 
-The gradient is Fisher's identity, the posterior mean of ∇ log p(events, θ) with θ held fixed. Were
-z held fixed instead, its noise would grow with the number of events.
+By Fisher's identity the gradient is the posterior mean of ∇ log p(events, θ), with either θ or z
+held fixed. The first is noisy where the events say little, and the second where they say much. So
+the second gets the weight Var(z | events), which for a normal prior and likelihood leaves no noise.
 """
 
 import math
@@ -55,15 +56,16 @@ def log_marginal(model: Stepwise, sites: Sites, record: Record) -> Tensor:
 @torch.no_grad()
 def posterior_draws(
     model: Stepwise, sites: Sites, record: Record, count: int
-) -> tuple[Tensor, Tensor]:
-    """`count` scores z for each case in turn [rows, dimensions], and log prior(z) / proposal(z).
+) -> tuple[Tensor, Tensor, Tensor]:
+    """`count` scores z for each case in turn [rows, dimensions], log prior(z) / proposal(z), and
+    the proposal's variance for each score.
 
     They are Sobol points with a random shift for each case, and so more even than random ones.
     """
     cases, dimensions = len(record.context), len(sites.coordinates)
     informed = steps_of(model, record).scored.any(1) | sites.observes
     proposal, _ = fit_laplace(
-        lambda case, z: _log_likelihood(model, sites, record, case, z),
+        lambda case, z: _log_likelihood(model, sites, record, case, z, z * 0),
         dimensions,
         MOST_ITERATIONS * informed,
     )
@@ -71,7 +73,8 @@ def posterior_draws(
     points = points + torch.rand(cases, 1, dimensions + 1, dtype=torch.float64)
     uniform = points.frac().flatten(0, 1).clamp(min=1e-12).to(informed.device)
     case = torch.arange(cases, device=informed.device).repeat_interleave(count)
-    return proposal.draw(case, torch.special.ndtri(uniform[:, :-1]), uniform[:, -1])
+    z, log_ratio = proposal.draw(case, torch.special.ndtri(uniform[:, :-1]), uniform[:, -1])
+    return z, log_ratio, proposal.factor.square().sum(2)[case]
 
 
 def given_scores(sites: Sites, z: Tensor) -> NormalScores:
@@ -82,18 +85,19 @@ def given_scores(sites: Sites, z: Tensor) -> NormalScores:
 
 def _log_evidence(model: Stepwise, sites: Sites, record: Record) -> Tensor:
     count = _TRAINING_DRAWS if torch.is_grad_enabled() else _CHECKING_DRAWS
-    z, log_ratio = posterior_draws(model, sites, record, count)
+    z, log_ratio, variance = posterior_draws(model, sites, record, count)
     case = torch.arange(len(record.context), device=z.device).repeat_interleave(count)
-    log_weight = _log_likelihood(model, sites, record, case, z) + log_ratio
+    log_weight = _log_likelihood(model, sites, record, case, z, variance) + log_ratio
     return log_weight.view(-1, count).logsumexp(1) - math.log(count)
 
 
 def _log_likelihood(
-    model: Stepwise, sites: Sites, record: Record, case: Tensor, z: Tensor
+    model: Stepwise, sites: Sites, record: Record, case: Tensor, z: Tensor, variance: Tensor
 ) -> Tensor:
-    """[rows]: log p(the steps of `case` | its latent sites at `z`)."""
+    """[rows]: log p(the steps of `case` | latent sites at `z`, of that posterior `variance`)."""
     every, histories = steps_of(model, record), record.histories.take(case)
-    with _Held(model, "start", len(case), sites, given_scores(sites, z)) as latents:
+    with _Centred(model, "start", len(case), sites, given_scores(sites, z)) as latents:
+        latents.free = given_scores(sites, variance.clamp(max=1))
         first = model.start(histories.cases)
     total = latents.log_weight.to(z.device).expand(len(case))
     row, position = every.scored[case].nonzero(as_tuple=True)
@@ -103,8 +107,12 @@ def _log_likelihood(
     return total
 
 
-class _Held(Latents):
-    """Holds each draw fixed, and gives `log_weight` the gradient of its log density instead."""
+class _Centred(Latents):
+    """Lets the share `free` of each draw's gradient through, and gives `log_weight` the rest as
+    that of the draw's log density.
+    """
+
+    free: NormalScores
 
     def draw(self, name: str, law: Any) -> Tensor:
         if isinstance(law, distributions.Independent):
@@ -115,6 +123,19 @@ class _Held(Latents):
         value = super().draw(name, law)
         if isinstance(law, distributions.Uniform) or not torch.is_grad_enabled():
             return value
-        log_prob = law.log_prob(value.detach()).nan_to_num(0, 0, 0)[..., None].flatten(1).sum(1)
+        held, free = value.detach(), value.new_zeros(())
+        if isinstance(law, distributions.Gamma):
+            shape, standard = law.concentration, held * law.rate.detach()
+            slope = torch._standard_gamma_grad(shape.detach().contiguous(), standard)
+            value = value + (shape - shape.detach()) * slope / law.rate.detach()
+        if isinstance(law, distributions.Gamma | distributions.Normal | distributions.Exponential):
+            columns = [self.free(name, at) for at in range(held.shape[1:].numel())]
+            free = torch.stack(columns, 1).view(held.shape).to(held)
+        log_prob = (1 - free) * law.log_prob(held).nan_to_num(0, 0, 0)
+        log_prob = log_prob[..., None].flatten(1).sum(1)
         self.log_weight = self.log_weight + (log_prob - log_prob.detach()).double()
-        return value.detach()
+        value = held + free * (value - value.detach())
+        if value.requires_grad:
+            # A draw next to 0 has no weight, and may have an infinite slope.
+            value.register_hook(lambda slope: slope.nan_to_num(0, 0, 0))
+        return value
