@@ -32,11 +32,8 @@ _DEEP_PILOT_SHARE = 1 / 8
 _PILOT_STEPS, _MOST_PILOT_STEPS = 16.0, 100
 # Fitting a proposal for a case's latent sites may take this share of the budget.
 _PROPOSAL_SHARE = 0.3
-# Where the number of steps is left to chance, a round keeps back the cost of this many paths for
-# its last particles, within these shares of its calls.
-_RESERVED_PATHS, _RESERVE = 12, (0.04, 0.2)
-# Particles that cannot be resampled then also start fewer, by this share.
-_SLACK = 0.05
+# Where the number of steps is left to chance, a round keeps back this share for its last particles.
+_RESERVE = 0.08
 # Another round needs this share of the budget to be left, or the second if it aims at a precision,
 # and enough for this many particles.
 _WORTH_A_ROUND, _WORTH_A_TRY, _FEWEST_PARTICLES = 0.15, 0.02, 4
@@ -51,8 +48,6 @@ _CALLS_FOR_A_TOLERANCE = 6
 # The next round aims this much past what the precision needs, and is from half to this many times
 # all the calls so far; a quarter of that with the look-ahead, whose error falls faster.
 _OVERSHOOT, _MOST_GROWTH = 1.2, 64
-# With the look-ahead a round's variance falls as 1 / size to this power, so it weighs more.
-_TWISTED_POWER = 1.3
 # Memory bounds a step's rows, and its rows × marks; a GPU takes this many times more.
 _MOST_ROWS, MOST_CELLS, _GPU_FACTOR = 2**16, 2**24, 16
 
@@ -168,10 +163,8 @@ class _Rounds:
         if precise:
             allowance = allowance.minimum(self.effort.first_try((profile.need > 0).sum(0)))
         while self.active.any():
-            reserve = (_RESERVED_PATHS * (cost - self.filtering) / allowance).clamp(*_RESERVE)
-            aim = allowance * (1 - reserve.nan_to_num(0) * ~short)
-            slack = torch.where(short | self.interacting, 1.0, 1 - _SLACK)
-            size = torch.where(cost > 0, (slack * aim - self.first_calls) / cost, 1.0)
+            aim = allowance * (1 - _RESERVE * ~short)
+            size = torch.where(cost > 0, (aim - self.first_calls) / cost, 1.0)
             size = size.clamp(1, self.most_rows // (2 if self.twist else 1)).long() * self.active
             done = self._round(self._schedule(size, aim, self.limit, profile))
             allowance = self._enter(done).minimum(self.limit)
@@ -256,8 +249,7 @@ class _Rounds:
                 result.unwatched = tuple(done.end.unwatched[case].tolist())
                 result.path_calls = float(path_calls[case])
             result.calls = self.effort.budget - int(left[case])
-            power = _TWISTED_POWER if self.engine.selection.looks_ahead else 1
-            result.rounds.append((sizes[case] ** power, outcomes[case]))
+            result.rounds.append((sizes[case], outcomes[case]))
             weights, rounds = zip(*result.rounds, strict=True)
             result.outcomes = [
                 known or pool([each[query] for each in rounds], weights)

@@ -129,21 +129,16 @@ def mixture(draws: Sequence[Outcomes], weights: np.ndarray) -> Outcomes:
     """The weighted mean over draws of a model's parameters, each of which is one unit."""
     if draws[0].exact:
         return draws[0]
-    shared = list(zip(draws, weights, strict=True))
-    units = np.array([share * each.total for each, share in shared])
-    parts = [
-        (own.value, share * own.weight, np.full(len(own.value), unit), own.certain)
-        for unit, (each, share) in enumerate(shared)
-        if (own := each.leaves) is not None
+    alone = [
+        replace(
+            each,
+            units=each.total[None],
+            stratum=np.zeros(1, int),
+            sure=np.zeros(COLUMNS),
+            unsure=1.0,
+            leaves=each.leaves and replace(each.leaves, unit=each.leaves.unit * 0),
+            steered=False,
+        )
+        for each in draws
     ]
-    return Outcomes(
-        total=units.sum(0),
-        raw=weights @ np.array([each.raw for each in draws]),
-        units=units,
-        stratum=np.zeros(len(units), int),
-        gains=np.concatenate([share * each.gains for each, share in shared]),
-        sure=np.zeros(COLUMNS),
-        unsure=1.0,
-        size=sum(each.size for each in draws),
-        leaves=Leaves(*map(np.concatenate, zip(*parts, strict=True))) if parts else None,
-    )
+    return replace(pool(alone, weights.tolist()), stratum=np.zeros(len(draws), int))

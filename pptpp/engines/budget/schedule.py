@@ -23,11 +23,8 @@ _FEWEST, FEWEST_IN_A_PILOT = 12, 2
 _FINEST = 1 / 8
 # A pilot stops at this stake: by then it has seen where most of the calls go.
 _SEEN_ENOUGH = 0.12
-# Particles that cannot be resampled are shed only once they are this many times too many.
+# While there are calls to spare, particles are shed only once they are this many times too many.
 _SURPLUS = 4
-# Spare calls go to steps with much at stake: the width may be `_THRIFT` + `_SPARE` √need times
-# its share. A thin tail would cost more in time than it gains.
-_THRIFT, _SPARE = 0.6, 8
 # A query that has lasted so many steps may well last this share of them again.
 _MAY_LAST = 0.5
 # If a round stopped with most still at stake, its paths are taken to last this many times as long
@@ -242,9 +239,7 @@ class Schedule:
             # Fewer particles that finish are worth more than the usual few that do not.
             at_worst = (1 + _MAY_LAST) * lasting + _MAY_LAST * step * need
             most = (left / at_worst.clamp(min=1)).clamp(min=FEWEST_IN_A_PILOT)
-            wanted = (
-                size * need * (_THRIFT + _SPARE * need.sqrt() if self.interacting else _SURPLUS)
-            )
+            wanted = size * need * _SURPLUS
             fewest = (
                 (size.double().sqrt() * need / _FINEST)
                 .minimum(size.minimum(most))

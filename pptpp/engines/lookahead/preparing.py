@@ -19,6 +19,7 @@ _STEPS = 96
 _QUANTILES = 16
 # The most states kept. With time or latent sites, marks alone tell less, so far fewer pay.
 _MOST_STATES, _MOST_RANDOM_STATES = 16_384, 1024
+_STORED = ("owner", "code", "depth", "parent", "count", "predictions")
 
 
 @dataclass(frozen=True)
@@ -32,19 +33,9 @@ class Prepared:
 
     def tensors(self) -> dict[str, Tensor]:
         """As a saved model stores it. These names are part of the file's format."""
-        alphabet, surrogate = self.alphabet, self.surrogate
-        stored = {
-            "group": alphabet.group,
-            "share": alphabet.share,
-            "owner": surrogate.owner,
-            "code": surrogate.code,
-            "depth": surrogate.depth,
-            "parent": surrogate.parent,
-            "count": surrogate.count,
-            "predictions": surrogate.predictions,
-            "worth": self.worth,
-            "gaps": self.gaps,
-        }
+        stored = {name: getattr(self.surrogate, name) for name in _STORED}
+        stored |= {"group": self.alphabet.group, "share": self.alphabet.share}
+        stored |= {"worth": self.worth, "gaps": self.gaps}
         return {name: part.cpu() for name, part in stored.items()}
 
     @staticmethod
@@ -53,14 +44,7 @@ class Prepared:
         if "group" not in model.prepared:
             return None
         stored = {name: part.to(model.device) for name, part in model.prepared.items()}
-        surrogate = Surrogate(
-            owner=stored["owner"],
-            code=stored["code"],
-            depth=stored["depth"],
-            parent=stored["parent"],
-            count=stored["count"],
-            predictions=stored["predictions"],
-        )
+        surrogate = Surrogate(**{name: stored[name] for name in _STORED})
         alphabet = Alphabet.of(stored["group"], stored["share"])
         return Prepared(alphabet, surrogate, stored["worth"], stored["gaps"])
 

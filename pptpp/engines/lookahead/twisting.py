@@ -37,6 +37,8 @@ _OBSERVED = 1024
 _EARLY_STEPS, _MOST_LEARNT_STATES = 8, 512
 # The chance a step that a deadline of unknown length passes.
 _UNKNOWN_HAZARD = 0.15
+# Where more than marks is drawn, marks tell less: two first steps, and every second power of 2.
+_RANDOM_STEPS = 2, 2
 
 
 @dataclass(frozen=True)
@@ -144,7 +146,8 @@ class Twist:
 
     def observe(self, step: int, cases: Groups, moved: Transition) -> "Twist":
         """Having learnt from a step's calls. Later steps add little, so most are skipped."""
-        if self.limit is None or not (step < _EARLY_STEPS or math.log2(step).is_integer()):
+        early, every = _RANDOM_STEPS if self.task.sites.random else (_EARLY_STEPS, 1)
+        if self.limit is None or not (step < early or math.log2(step) % every == 0):
             return self
         stride = (cases.sizes // _OBSERVED + 1)[cases.index]
         rows = (cases.rank % stride == 0).nonzero()[:, 0]
