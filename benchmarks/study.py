@@ -3,8 +3,8 @@
     PPTPP_DATA=... [PPTPP_DEVICE=cuda] python -m benchmarks.study [--jobs N] [--settings NAME ...]
 
 The mark asked about is the one that really came. The truth is exact where that fits, and else a
-long run whose own variance is taken off the squared errors: of importance sampling for the headline
-and the language model, and of the tree engine elsewhere. It resumes from benchmarks/runs/.
+long run whose own variance is taken off the squared errors: of importance sampling for the
+language model, and of the tree engine elsewhere. It resumes from benchmarks/runs/.
 """
 
 import argparse
@@ -53,7 +53,7 @@ class Setting:
 HIT = "τ({a}) = {k}"
 WHOLE = {"data": DATA, "engines": ENGINES}
 SETTINGS = {
-    HEADLINE: Setting(HIT, engines=ENGINES, truth=("importance", 1_000_000), seeds=10),
+    HEADLINE: Setting(HIT, engines=ENGINES, truth=("tree", 100_000), seeds=10),
     "τ(a) = 8 on Reddit": Setting(HIT, data=("reddit",), engines=ENGINES),
     "τ(a) = 3": Setting(HIT, 3, **WHOLE, truth=("exact", 10_000)),
     **{f"τ(a) = {k}": Setting(HIT, k, **WHOLE) for k in (5, 11)},
