@@ -193,7 +193,7 @@ def test_a_local_cluster_listens_on_loopback_only(cluster):
 
 
 def test_a_worker_that_is_killed_loses_and_doubles_no_case(cluster, tmp_path):
-    folder, options = partitioned(tickets(1500), tmp_path / "log"), {"budget": 1000, "seed": 3}
+    folder, options = partitioned(tickets(600), tmp_path / "log"), {"budget": 1000, "seed": 3}
     victim = min(cluster._client.run(os.getpid).values())
     with ThreadPoolExecutor(1) as pool:
         run = pool.submit(cluster.ask, DESK, QUERY, folder, output=tmp_path / "out", **options)

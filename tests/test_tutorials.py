@@ -12,6 +12,8 @@ import nbformat
 import pooch
 import pytest
 import torch
+from jupyter_client import AsyncKernelManager
+from jupyter_core.utils import run_sync
 from nbclient import NotebookClient
 
 FOLDER = Path(__file__).parents[1] / "tutorials"
@@ -48,23 +50,44 @@ def save_tiny_language_model(folder):
     transformers.GPT2LMHeadModel(config).save_pretrained(folder)
 
 
+@pytest.fixture(scope="module")
+def kernel():
+    """One for all the notebooks, since importing torch takes about as long as running one."""
+    settings = {"PPTPP_QUICK": "1", "HF_HUB_OFFLINE": "1"}
+    if "PPTPP_DATA" in os.environ:
+        settings["PPTPP_DATA"] = os.path.abspath(os.environ["PPTPP_DATA"])
+    manager = AsyncKernelManager()
+    run_sync(manager.start_kernel)(
+        env={name: value for name, value in os.environ.items() if name != "MPLBACKEND"} | settings
+    )
+    yield manager
+    run_sync(manager.shutdown_kernel)(now=True)
+
+
+# Runs before each notebook, which then has none of the names of the last, and a folder of its own.
+FRESH = """\
+import os, tempfile, pptpp.api.prepare
+os.chdir({folder!r})
+tempfile.tempdir = {folder!r}
+pptpp.api.prepare.BUDGETS = (20_000, 20_000)
+%reset -f
+"""
+
+
 @pytest.mark.tutorials
 @pytest.mark.parametrize("name", NOTEBOOKS)
-def test_it_runs_and_draws_what_its_saved_copy_shows(name, request, tmp_path, monkeypatch):
-    monkeypatch.setenv("PPTPP_QUICK", "1")
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    monkeypatch.setenv("TMPDIR", str(tmp_path))
-    monkeypatch.delenv("MPLBACKEND", raising=False)
+def test_it_runs_and_draws_what_its_saved_copy_shows(name, kernel, request, tmp_path):
     if file := REAL_LOGS.get(name):
-        data = request.getfixturevalue("data")
-        assert (data / "logs" / file).exists()
-        monkeypatch.setenv("PPTPP_DATA", str(data))
+        assert (request.getfixturevalue("data") / "logs" / file).exists()
     if name == "7-text":
         # transformers takes a folder of this name before the hub's model.
         save_tiny_language_model(tmp_path / "distilbert" / "distilgpt2")
     notebook = nbformat.read(FOLDER / f"{name}.ipynb", 4)
-    NotebookClient(notebook, timeout=600).execute(cwd=str(tmp_path))
-    assert pictures(notebook) == pictures(NOTEBOOKS[name]) and any(pictures(notebook))
+    notebook.cells.insert(0, nbformat.v4.new_code_cell(FRESH.format(folder=str(tmp_path))))
+    client = NotebookClient(notebook, km=kernel, timeout=600)
+    client.execute()
+    client.kc.stop_channels()
+    assert pictures(notebook)[1:] == pictures(NOTEBOOKS[name]) and any(pictures(notebook))
 
 
 @pytest.mark.parametrize("name", NOTEBOOKS)

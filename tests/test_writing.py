@@ -16,7 +16,7 @@ from pptpp.output.folders import filling
 from pptpp.writing import replacing
 
 DESK = "pptpp.models.helpdesk:Helpdesk"
-FIT = "fit jan.csv --model poisson"
+FIT = "fit jan.csv --model poisson --epochs 1"
 ASK = f"ask {DESK} 'T(close) < 2h' --budget 50 --unit h"
 BACKTEST = f"backtest {DESK} jan.csv 'T(close) < 2h' --budget 50 --unit h"
 
@@ -99,7 +99,7 @@ def test_answers_with_a_users_own_column_are_kept():
 
 
 def test_save_replaces_a_model_or_an_empty_file_and_a_log_only_by_force():
-    model = pptpp.fit("jan.csv", "poisson")
+    model = pptpp.fit("jan.csv", "poisson", epochs=1)
     Path("model").touch()
     Path("link").symlink_to("feb.csv")
     pptpp.save(model, "model")

@@ -14,6 +14,8 @@ from pptpp.protocol import Model, Sites, running
 from pptpp.query import Compiled, named_queries
 
 AnyModel = TypeVar("AnyModel", bound=Model)
+# A surrogate's default calls where only marks are drawn, and where more is.
+BUDGETS = (1_000_000, 100_000)
 BUDGET_FOR_A_QUERY = 300_000
 
 
@@ -47,7 +49,7 @@ def prepare(
         if not (log is None and now is None and scope is None and calendar is None):
             raise Error("log, now, scope and calendar are for learning queries. Give queries= too.")
         if budget is None:
-            budget = min(100_000 if sites.random else 1_000_000, 10**9 // len(model.marks))
+            budget = min(BUDGETS[sites.random], 10**9 // len(model.marks))
         with running(model, seed):
             surrogate = distil(model, sites, check_budget(budget) - sites.calls, seed).tensors()
         learnt = {name: each for name, each in model.prepared.items() if name.startswith(PREFIX)}

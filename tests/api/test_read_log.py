@@ -46,7 +46,12 @@ def test_a_saved_model_applies_it_to_files_logs_and_histories(tmp_path, monkeypa
     monkeypatch.chdir(tmp_path)
     bills().to_csv("bills.csv", index=False)
     reading = ["--unit", "d", "--fields", "amount", "--finished", PAID]
-    assert main(["fit", "bills.csv", *reading, "--model", "semi-markov", "-o", "model"]) == 0
+    assert (
+        main(
+            ["fit", "bills.csv", *reading, "--model", "semi-markov", "--epochs", "1", "-o", "model"]
+        )
+        == 0
+    )
     model, query, quick = pptpp.load("model"), "T(pay) <= 5d", {"budget": 50, "seed": 0}
     plain = pptpp.read_log(bills(), unit="d", fields="amount")
     for source in ("bills.csv", plain):

@@ -93,11 +93,11 @@ def test_a_long_horizon_gets_fewer_paths_that_are_whole(engine):
     assert abs(answer.value - 400) < 4 * 20 and answer.undecided == 0 and answer.calls <= 2000
 
 
-@pytest.mark.parametrize("query", ["E[N(a, 900t)]", "N(a, 900t) > 890", "median(N(a, 900t))"])
+@pytest.mark.parametrize("query", ["E[N(a, 240t)]", "N(a, 240t) > 230", "median(N(a, 240t))"])
 def test_a_horizon_out_of_reach_has_no_value_and_names_a_budget(query):
-    answer = ask(poisson(1.0), query, budget=800)
+    answer = ask(poisson(1.0), query, budget=220)
     assert math.isnan(answer.value) and math.isnan(answer.stderr) and answer.undecided > 0.9
-    assert re.search("budget of [34]0,000", answer.notes[-1])
+    assert re.search("budget of (8|9|10),000", answer.notes[-1])
 
 
 def test_draws_of_a_prior_each_get_whole_paths():

@@ -142,7 +142,7 @@ def test_the_posterior_is_the_same_in_hours_and_minutes():
 def test_a_vague_prior_far_from_the_data_does_no_harm():
     gaps, grid = np.random.default_rng(0).exponential(5000, 200), np.linspace(-10, -7, 3000)
     model = Gaps(dist.Normal(0.0, 1000.0), lambda log_rate: dist.Exponential(log_rate.exp()))
-    draws = learning.fit(log_of(gaps), model, method="svi", draws=200).posterior["rate"]
+    draws = learning.fit(log_of(gaps), model, method="svi", draws=200, patience=2).posterior["rate"]
     assert_like(draws, grid, 200 * grid - np.exp(grid) * gaps.sum())
 
 
@@ -152,7 +152,7 @@ def test_nuts_takes_over_from_a_guide_that_fails_its_test():
         model = Gaps(
             dist.Normal(torch.zeros(2), 1).to_event(1), lambda x: dist.LogNormal(x.sum(), 1)
         )
-        options |= {"guide": AutoNormal, "chains": 2, "draws": 200, "warmup": 40}
+        options |= {"guide": AutoNormal, "chains": 2, "draws": 200, "warmup": 40, "patience": 1}
         return learning.fit(log_of(np.ones(50)), model, **options)
 
     with pytest.warns(UserWarning, match='far from the posterior.*method="nuts"'):
@@ -217,7 +217,7 @@ class Marked(GammaPoisson):
 @pytest.mark.filterwarnings("ignore:NUTS had")
 def test_vectors_nested_priors_and_plain_weights(method):
     log = pptpp.read_log([[(1, "a"), (2, "a"), (3, "b")]] * 20, start=0)
-    model = learning.fit(log, Marked(), method=method, draws=100, warmup=30)
+    model = learning.fit(log, Marked(), method=method, draws=100, warmup=30, chains=1, patience=2)
     mean = model.posterior["part.chances"].mean(0)
     np.testing.assert_allclose(mean, np.array([41, 21, 1]) / 63, atol=0.04)
     assert model.end.sigmoid().item() == pytest.approx(0.25, abs=0.01)

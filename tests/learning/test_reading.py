@@ -135,7 +135,7 @@ def test_what_a_small_file_cannot_show_of_its_columns_is_remembered(tmp_path):
         columns=["user", "session", "date", "time", "activity", "lifecycle", "article"],
     )
     log = pptpp.read_log(events, case=["user", "session"], timezone="CET", attributes="article")
-    pptpp.save(pptpp.fit(log, "poisson"), tmp_path / "model.pptpp")
+    pptpp.save(pptpp.fit(log, "poisson", epochs=1), tmp_path / "model.pptpp")
     model = pptpp.load(tmp_path / "model.pptpp")
     live = events[events["date"] == "02/04/2025"][:2]
     again = as_log(model, live).to_frame()

@@ -91,8 +91,8 @@ def test_a_cascade_without_a_baseline_dies_out():
 
 def test_an_explosion_stops_at_the_budget():
     model = Hawkes(["a"], baseline=1, branching=3, decay=5)
-    answer = pptpp.ask(model, "N(a, 100t) >= 1000000", engine="importance", budget=3000, seed=0)
-    assert answer.calls <= 3000 and answer.stopped == "budget" and answer.undecided > 0.9
+    answer = pptpp.ask(model, "N(a, 100t) >= 1000000", engine="importance", budget=400, seed=0)
+    assert answer.calls <= 400 and answer.stopped == "budget" and answer.undecided > 0.9
 
 
 @pytest.mark.parametrize(

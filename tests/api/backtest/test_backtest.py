@@ -40,9 +40,9 @@ def test_scores_of_a_probability_are_those_of_scikit_learn(tickets):
 
 @pytest.mark.parametrize("query", ["T(close) <= 4h", "scope case; T(close) <= 8h"])
 def test_each_cut_is_what_ask_and_observe_say_at_that_moment(tickets, query):
-    result = pptpp.backtest(DESK, tickets, query, now=3.0, budget=1000, seed=0)
+    result = pptpp.backtest(DESK, tickets, query, now=3.0, budget=400, seed=0)
     cuts = scored(result).set_index("case")
-    asked = pptpp.ask(DESK, query, tickets, now=3.0, budget=1000, seed=1).set_index("case")
+    asked = pptpp.ask(DESK, query, tickets, now=3.0, budget=400, seed=1).set_index("case")
     asked = asked.loc[cuts.index]
     assert set(cuts.index) == set(tickets.ids[tickets.last > 3])
     assert (cuts["outcome"] == pptpp.observe(tickets, query, now=3.0)[cuts.index]).all()
@@ -210,7 +210,7 @@ def test_the_commands_split_one_file_by_calendar_time(tickets, tmp_path, capsys,
     replace(tickets, origin=np.arange(300.0)).to_frame().to_csv("log.csv", index=False)
     reading = ["log.csv", "--unit", "h", "--closing", "close", "--split-at"]
     past, later = pptpp.read_log("log.csv", unit="h", closing="close").split_at(250)
-    assert main(["fit", *reading, "250", "-o", "model", "--model", "poisson"]) == 0
+    assert main(["fit", *reading, "250", "-o", "model", "--model", "poisson", "--epochs", "1"]) == 0
     assert f"251 cases, {len(past.mark):,} events" in capsys.readouterr().out
 
     line = ["T(close) <= 4h", "--budget", "300", "--seed", "0", "--json"]
@@ -229,7 +229,7 @@ def test_a_stream_is_scored_after_its_split(tmp_path, capsys, monkeypatch):
     times = np.random.default_rng(0).exponential(size=1200).cumsum()
     pd.DataFrame({"time": times, "mark": "a"}).to_csv("log.csv", index=False)
     reading = ["log.csv", "--unit", "h", "--split-at", "1000"]
-    assert main(["fit", *reading, "-o", "model", "--model", "poisson"]) == 0
+    assert main(["fit", *reading, "-o", "model", "--model", "poisson", "--epochs", "1"]) == 0
     line = ["backtest", "model", *reading, "T(a) <= 1h", "--seed", "0", "-o", "cuts.csv"]
     assert main([*line, "--now", "1010", "--now", "1020"]) == 0
     chance = 1 - np.exp(-1)

@@ -65,7 +65,7 @@ def test_cases_that_are_alike_by_chance_are_scored():
     def coins(seed):
         return [["open", str(side)] for side in np.random.default_rng(seed).integers(2, size=200)]
 
-    model = pptpp.fit(coins(0), options={"width": 4}, epochs=1)
+    model = pptpp.learning.fit(coins(0), options={"width": 4}, epochs=1)
     assert pptpp.backtest(model, coins(1), 'X[1] = "1"', **QUICK).counts["fitted on"] == 0
     with pytest.raises(pptpp.Error, match="has seen"):
         pptpp.backtest(model, coins(0), 'X[1] = "1"', **QUICK)

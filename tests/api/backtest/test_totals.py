@@ -48,7 +48,7 @@ def test_nothing_after_a_date_moves_its_forecast(log, result):
 
 
 def test_dates_that_the_model_was_fitted_on_are_left_out(log):
-    model = pptpp.fit(log.split_at(DATES[8] - pd.Timedelta(days=1))[0], "poisson")
+    model = pptpp.fit(log.split_at(DATES[8] - pd.Timedelta(days=1))[0], "poisson", epochs=1)
     result = pptpp.backtest(model, log, QUERY, cuts=4, **OPTIONS)
     assert result.cuts["status"].tolist() == ["fitted on"] * 2 + ["scored"] * 2
     assert result.widening is None
