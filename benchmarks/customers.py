@@ -28,7 +28,8 @@ def purchases():
     rows = rows.set_axis(["case", "time", "discs", "amount"], axis=1)
     rows["time"] = pd.to_datetime(rows["time"].astype(str), format="%Y%m%d")
     days = rows.groupby(["case", "time"], as_index=False)["amount"].sum().round({"amount": 2})
-    return pptpp.read_log(days, fields=["amount"], until="1998-06-30")
+    # The file's last day is whole. A watch that ended at its start would leave counts undecided.
+    return pptpp.read_log(days, fields=["amount"], until="1998-07-01")
 
 
 def forecasts(model, past, queries, budget, seed):
