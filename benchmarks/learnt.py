@@ -11,6 +11,7 @@ engine's variance is that between its seeds. Prepared models are kept in benchma
 import argparse
 import copy
 import json
+import sys
 import time
 from dataclasses import replace
 from urllib.parse import quote
@@ -27,9 +28,10 @@ RELEASES = [f"Release {letter}" for letter in "ABCDE"]
 RELEASE = "{" + ", ".join(map(json.dumps, RELEASES)) + "}"
 RELEASED = f"T({RELEASE}) <= 72h"
 SEPSIS = {
-    "released within 72 h": RELEASED,
-    "E[min(T(release), 30d)]": f"E[min(T({RELEASE}), 30d)]",
-    "E[T(end)]": "E[T(end)]",
+    "released within 72 h": ("sepsis", RELEASED),
+    "E[min(T(release), 30d)]": ("sepsis", f"E[min(T({RELEASE}), 30d)]"),
+    "E[T(end)]": ("sepsis", "E[T(end)]"),
+    "E[sum(CRP.CRP)]": ("sepsis-fields", "E[sum(CRP.CRP)]"),
 }
 
 
@@ -49,9 +51,9 @@ def prepared(name, query, budget, **options):
     return pptpp.load(path), float(record.read_text())
 
 
-def in_hospital(count, seed):
+def in_hospital(name, count, seed):
     """Held-out patients before their release, each at a random point of a random wait."""
-    log, random = parts("sepsis")[1], np.random.default_rng(seed)
+    log, random = parts(name)[1], np.random.default_rng(seed)
     released = np.isin(np.array(log.marks)[log.mark], RELEASES)
     released = pd.Series(released).groupby(log.case).cummax().to_numpy()
     event = random.choice(np.flatnonzero(~released & (log.numbers < log.lengths[log.case])), count)
@@ -62,7 +64,7 @@ def in_hospital(count, seed):
 
 def instant(args):
     model, setup = prepared("sepsis", RELEASED, args.budget, log=parts("sepsis")[0])
-    log = in_hospital(args.cases, 0)
+    log = in_hospital("sepsis", args.cases, 0)
     first = log.take(np.arange(args.checked))
     pptpp.ask(model, RELEASED, first, engine="instant")
     table, seconds = timed(pptpp.ask, model, RELEASED, log, engine="instant")
@@ -101,13 +103,13 @@ def compare(plain, model, query, log, calls):
 
 
 def sampling(args):
-    cases = in_hospital(args.histories, 1)
     ids = np.arange(args.seeds).astype(str).astype(object)
-    for label, query in SEPSIS.items():
-        model, setup = prepared("sepsis", query, args.budget, log=parts("sepsis")[0])
+    for label, (name, query) in SEPSIS.items():
+        model, setup = prepared(name, query, args.budget, log=parts(name)[0])
+        cases = in_hospital(name, args.histories, 1)
         for case in range(len(cases)):
             log = replace(cases.take([case] * args.seeds), ids=ids)
-            found = compare(model_of("sepsis"), model, query, log, args.calls)
+            found = compare(model_of(name), model, query, log, args.calls)
             yield {"query": label, "set-up, s": setup} | found
 
 
@@ -138,7 +140,11 @@ def main():
     if args.part == "instant":
         instant(args)
         return
-    table = pd.DataFrame((sampling if args.part == "sampling" else timed_study)(args))
+    rows = []
+    for row in (sampling if args.part == "sampling" else timed_study)(args):
+        rows.append(row)
+        print(row, file=sys.stderr, flush=True)
+    table = pd.DataFrame(rows)
     groups = table.assign(gain=table["prepared"] / table["unprepared"]).groupby("query", sort=False)
     summary = groups.median().assign(**{"least gain": groups["gain"].min()})
     print("Medians over the histories")

@@ -28,6 +28,7 @@ SUBJECTS = {
     "mooc-timed": ("benchmarks/mooc.csv.gz", "condlognormmix", {"start": 0}),
     "mooc-endless": ("benchmarks/mooc.csv.gz", "condlognormmix", {"start": 0, "until": "last"}),
     "sepsis": ("logs/sepsis.csv", None, {}),
+    "sepsis-fields": ("logs/sepsis.csv", None, {"fields": ["CRP"]}),
 }
 
 

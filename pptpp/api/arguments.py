@@ -11,6 +11,8 @@ from pptpp.units import convert, read_duration
 
 # The default budgets: for one history or a case with latent sites, and for a case of a log.
 BUDGET_FOR_ONE, BUDGET_PER_CASE = 100_000, 5_000
+# That of learning a query's value.
+BUDGET_FOR_A_QUERY = 300_000
 
 
 def sites_of(model: Model, *, may_fix: bool = False) -> Sites:

@@ -19,7 +19,7 @@ from pptpp.api.arguments import (
 from pptpp.api.calendars import attributes_read
 from pptpp.api.compile import cautions, compile_for
 from pptpp.api.deadlines import by_the_calendar, situate_for
-from pptpp.api.instant import instant_answer, instant_table
+from pptpp.api.instant import instant_answer, instant_table, would_pay
 from pptpp.api.present import present_of
 from pptpp.api.situations import Situation
 from pptpp.api.totals.asking import TotalAsker, are_totals
@@ -145,6 +145,8 @@ def _replies(
     running = ~log.finished
     count = int(running[order].sum())
     what = "Answering" + f" {count:,} open case{'s' * (count != 1)}" * (not situation.single)
+    if any(would_pay(situation, query, effort.budget * count) for query in queries):
+        what += " (to prepare the query, and use the engine instant, would be faster)"
     done = 0
     # A model that takes no empty batch was probed with one call, which the first answer pays for.
     owed = sites.calls * situation.single

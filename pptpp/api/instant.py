@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 
 from pptpp.api.answer_table import completed
+from pptpp.api.arguments import BUDGET_FOR_A_QUERY
+from pptpp.api.compile import cautions
 from pptpp.api.present import batches_of, present_of
 from pptpp.api.situations import Situation
 from pptpp.engines.instant import Guess, guess
@@ -26,7 +28,16 @@ UNLIKE = (
     "This case is unlike any that the network learnt from, so it may be further off. Use another "
     "engine, or prepare the query with a log of such cases."
 )
+# A call takes about ten times as long to learn from as to sample.
+_PAYS = 20
 _NUMBERS = "value", "stderr", "interval_low", "interval_high", "lower", "upper"
+
+
+def would_pay(situation: Situation, query: Compiled | Contrast, calls: int) -> bool:
+    """Whether to suggest `prepare` to one who is about to spend so many `calls` on `query`."""
+    model, sites = situation.model, situation.sites
+    worth = calls >= _PAYS * BUDGET_FOR_A_QUERY and sites.random and not situation.single
+    return worth and not obstacle(sites, query) and Learnt.of(model, sites, query) is None
 
 
 def instant_answer(situation: Situation, query: Compiled | Contrast, unit: str | None) -> Answer:
@@ -78,7 +89,8 @@ def _columns(
     factor = convert(1, own, unit) if own and unit else 1
     numbers = dict(zip(_NUMBERS, (value, stderr, *interval, lower, upper), strict=True))
     numbers |= {"undecided": np.zeros(count), "doubt": np.zeros(count)}
-    remarks = [(), (APPROXIMATE,), (APPROXIMATE, UNLIKE)]
+    guessed = (*cautions(model, query), APPROXIMATE)
+    remarks = [(), guessed, (*guessed, UNLIKE)]
     kinds = enumerate(((shape > 0) * (1 + found["unlike"])).astype(int).tolist())
     shared = {"engine": "instant", "stopped": "done", "unit": own and (unit or own)}
     words: dict[str, Any] = {k: [v] * count for k, v in (shared | {"scope": query.scope}).items()}

@@ -2,7 +2,7 @@
 
 from typing import Any, TypeVar
 
-from pptpp.api.arguments import check_budget, check_seed, sites_of
+from pptpp.api.arguments import BUDGET_FOR_A_QUERY, check_budget, check_seed, sites_of
 from pptpp.api.compile import compile_for
 from pptpp.api.moments import Moments
 from pptpp.display.progress import share_bar
@@ -16,7 +16,6 @@ from pptpp.query import Compiled, named_queries
 AnyModel = TypeVar("AnyModel", bound=Model)
 # A surrogate's default calls where only marks are drawn, and where more is.
 BUDGETS = (1_000_000, 100_000)
-BUDGET_FOR_A_QUERY = 300_000
 
 
 def prepare(

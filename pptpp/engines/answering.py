@@ -86,7 +86,8 @@ class Answerer:
         tables = None
         if chosen.selection.looks_ahead:
             tables = prepared_tables(model, self.queries, self.trackers, effort.budget)
-        each = enumerate(Learnt.of(model, sites, query) for query in self.queries)
+        # The parts of a contrast get none: it would undo the cancelling of their shared noise.
+        each = enumerate(Learnt.of(model, sites, query) for query in queries)
         self.solver = Solver(chosen, effort, tables, report, {at: own for at, own in each if own})
         self.ensemble = None
         if sites.priors:

@@ -46,7 +46,7 @@ def guess(learnt: Learnt, task: Task) -> Guess:
         moved, at_once = emitted(task, particles, draws=False)
         standing = Standing.of(task, particles)
         bins = Bins.of(moved, learnt.waits, task.model.conventions)
-        summary = network.summary(network.inputs(standing.features), standing.cursor.node)
+        summary = network.summary(network.inputs(standing.features), standing.name)
         scores = (bins.chance[..., None] * network.by_bin(tracker, summary, standing, bins)).sum(1)
         sure = sure + cases.sum(weight[:, None] * at_once)
         guessed, goes = cases.sum(weight[:, None] * scores), cases.sum(weight * moved.goes)

@@ -79,6 +79,10 @@ class Tracker:
                 self._read_graph()
         return node
 
+    def names(self, node: Tensor) -> Tensor:
+        """As `Graph.names`."""
+        return node if self.graph.complete else self._tensor(self.graph.names(_array(node)))
+
     def start(self, rows: int, facts: Facts | None = None) -> Cursor:
         """Before any event. A graph that is `by_case` needs the `facts` of each row."""
         assert facts or not self.graph.by_case

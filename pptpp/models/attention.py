@@ -66,6 +66,10 @@ class SelfAttentionMC(IntensityModel):
             sample_end(self, self.end_head(state[0][:, -1]), state[2])
         super().emit(state)
 
+    def state_features(self, state: Recent) -> Tensor:
+        vectors, count, mark = state
+        return super().state_features((vectors[:, -2:], vectors.mean(1), count, mark))
+
     def intensity(self, state: Recent, gap: Tensor) -> Tensor:
         (vectors, count, _), scale, gaps = state, self.scale, self.conventions.gaps
         # Below the shortest gaps and above the longest, the intensity levels off.

@@ -173,11 +173,11 @@ class TallyMix(Model):
         traits, origin = state.traits, state.origin
         return Tallied(memory, counts, latest, traits, origin, event.time, event.mark, known, paces)
 
-    def features(self, state: Tallied) -> Tensor:
+    def state_features(self, state: Tallied) -> Tensor:
         # A case's date would only let a network tell the cases that it learns from apart.
-        summary = state.known and self.of_summary(state.known.summary)
+        values = None if state.known is None else self.values.read(state.known)
         shown = state.memory, state.counts[:, ::2], state.latest, state.traits, state.mark
-        return super().features((shown, summary, state.paces))
+        return super().state_features((shown, values, state.paces))
 
     def absorb(self, histories: Histories) -> Tallied:
         length = histories.length

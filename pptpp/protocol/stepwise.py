@@ -83,7 +83,7 @@ class Stepwise(PyroModule):
         """The rows of all `states`, in order."""
         return join_states(states)
 
-    def features(self, state: State) -> Tensor:
+    def state_features(self, state: State) -> Tensor:
         """[rows, features]: the numbers from which `prepare` learns a query's value.
 
         By default they are all that `state` holds. Override it if the state is opaque or grows.
@@ -92,7 +92,7 @@ class Stepwise(PyroModule):
         if not tensors or len({each.shape[:1] for each in tensors}) > 1:
             raise Error(
                 f"The state of {type(self).__name__} is not tensors with a row for each case. To "
-                "learn a query's value, write its features(state), which gives [rows, features]."
+                "learn a query's value, write its state_features(state): [rows, features]."
             )
         return torch.cat([each[..., None].flatten(1).float() for each in tensors], 1)
 

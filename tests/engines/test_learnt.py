@@ -1,6 +1,7 @@
 """A learnt value: alone, and as a control variate."""
 
 import copy
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +12,7 @@ import pytest
 import torch
 
 import pptpp
+from pptpp.display.progress import share_bar
 from pptpp.engines import Proposal, genealogy
 from pptpp.models.helpdesk import Helpdesk
 from pptpp.protocol import LogNormalMixture
@@ -85,6 +87,15 @@ def test_a_sum_of_fields_is_learnt_and_stays_unbiased():
     for model, engine in [(shop, "instant"), (shop, "auto"), (wrong(shop), "auto")]:
         answer = pptpp.ask(model, query, history, engine=engine, budget=6000, seed=0)
         assert abs(answer.value - known) < 4 * answer.stderr < 0.5 * known
+
+
+def test_a_count_without_a_bound_is_learnt_in_whatever_order_its_nodes_are_met():
+    query = "scope case; E[N(a) + 2 * N(b)]"
+    shop = pptpp.prepare(steady_shop(end=0.25).to(DEVICE), queries=query, budget=10_000)
+    for marks, so_far in [("bba", 5), ("aa", 2)]:
+        answer = pptpp.ask(shop, query, list(enumerate(marks, 1)), engine="instant")
+        assert abs(answer.value - so_far - 3 * 1.75) < 3 * answer.stderr < 3
+        assert "unlike" not in str(answer)
 
 
 def test_the_table_of_instant_is_that_of_any_engine():
@@ -166,6 +177,12 @@ def test_the_whole_control_variate_of_a_wrong_network_has_mean_zero(
     assert abs(control.mean()) < 4 * control.sem() < 0.09 * without.mean()
 
 
+def test_a_difference_keeps_the_noise_that_its_parts_share(desk):
+    query = f"P({DEADLINE}) - P(T(c) <= 89min)"
+    found = [pptpp.ask(each, query, budget=500, seed=0).value for each in (desk, unprepared(desk))]
+    assert found[0] == found[1]
+
+
 def test_answers_depend_on_no_batch_cost_no_further_calls_and_change_nothing(desk):
     before = {name: each.clone() for name, each in desk.prepared.items()}
     options, desk.emitted = {"now": 2.5, "budget": 600, "seed": 2}, 0
@@ -186,6 +203,23 @@ def test_it_is_saved_outlives_a_new_surrogate_and_goes_stale_with_the_weights(de
         pptpp.ask(loaded, DEADLINE, engine="instant")
 
 
+def test_a_long_job_suggests_preparing_where_that_is_possible_and_not_done(desk, monkeypatch):
+    shown = []
+    monkeypatch.setattr(
+        sys.modules[pptpp.ask.__module__],
+        "share_bar",
+        lambda *a: shown.append(a[0]) or share_bar(*a),
+    )
+    for query, budget in [
+        ("X[1] = a", 10**7),
+        ("X[1] = a", 100),
+        ("X[1]", 10**7),
+        (DEADLINE, 10**7),
+    ]:
+        pptpp.ask(desk, query, copies(1), now=2.5, budget=budget, atol=0.1)
+    assert ["prepare" in text for text in shown] == [True, False, False, False]
+
+
 class Opaque(Helpdesk):
     def start(self, cases):
         return super().start(cases).numpy()
@@ -204,9 +238,11 @@ class Opaque(Helpdesk):
 
 
 def test_an_opaque_state_needs_the_hook(monkeypatch):
-    with pytest.raises(pptpp.Error, match=r"write its features\(state\)"):
+    with pytest.raises(pptpp.Error, match=r"write its state_features\(state\)"):
         pptpp.prepare(Opaque(), queries="X[1] = close", budget=2000)
-    monkeypatch.setattr(Opaque, "features", lambda self, state: torch.as_tensor(state)[:, None])
+    monkeypatch.setattr(
+        Opaque, "state_features", lambda self, state: torch.as_tensor(state)[:, None]
+    )
     model = pptpp.prepare(Opaque(), queries="X[1] = close", budget=4000)
     found, sampled = (
         pptpp.ask(model, "X[1] = close", [(0, "open"), (1, "reply")], engine=e, budget=2000, seed=0)

@@ -116,6 +116,17 @@ def test_absorb_equals_the_plain_loop(model, log, moments):
     map_states(same, model.absorb(histories), Model.absorb(model, histories))
 
 
+def test_features_are_a_row_of_numbers_for_each_case_whatever_its_batch(model, log):
+    if probe(model).latent:
+        pytest.skip("no query's value is learnt on a model with latent sites")
+    together, alone = (
+        model.state_features(model.absorb(learning.encode(model, log.take(cases))))
+        for cases in ([0, 1, 2], [2])
+    )
+    assert together.dim() == 2 and len(together) == 3
+    torch.testing.assert_close(together[2:], alone, atol=1e-5, rtol=1e-4, equal_nan=True)
+
+
 def test_a_later_event_changes_no_earlier_prediction(model, log):
     histories = learning.encode(model, log.take([LOG.lengths.argmax()]))
     position = torch.arange(LOG.lengths.max() - 1)

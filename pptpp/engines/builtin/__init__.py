@@ -24,6 +24,8 @@ def choose(engine: str | Engine, queries: Sequence[Compiled], sites: Sites, budg
         return engine
     if isinstance(engine, str) and engine in ENGINES:
         return ENGINES[engine]
+    if engine == "instant":
+        raise Error('The engine "instant" serves only ask and backtest. Leave the engine out here.')
     if engine != "auto":
         names = ["auto", *ENGINES, "instant"]
         raise Error(

@@ -39,7 +39,7 @@ def learnt_control(
     """[rows, 2]: the control variate of one step for `query`. `stopped` cases selected nothing."""
     network, tracker = learnt.network, task.trackers[query]
     standing = Standing.of(task, particles, query)
-    summary = network.summary(network.inputs(standing.features), standing.cursor.node)
+    summary = network.summary(network.inputs(standing.features), standing.name)
     by_mark = network.by_mark(tracker, summary, standing, moved.gap)
     by_mark *= fork.is_open[query][:, task.classes[1], None]
     control = (fork.weight[..., None] * by_mark).sum(1) * ~stopped[particles.cases.index, None]

@@ -15,6 +15,8 @@ from pptpp.engines.tracker import Tracker
 from pptpp.query import Compiled
 
 _WIDE, _NARROW = 128, 48
+# The nodes that are visited most have weights of their own.
+_MOST_NODES = 2048
 # A feature that is one of so few whole numbers, such as a mark, also gets an indicator of each.
 _MOST_LEVELS, _MOST_INDICATORS = 128, 512
 # A time t is read as t / (t + s), for each s at these quantiles of its kind.
@@ -40,6 +42,8 @@ class Network:
         """One for inputs like these, and for values that differ by about `size`."""
         features, graph = standing.features, query.graph
         column, level = _indicators(features)
+        met = torch.cat([standing.name, arrival.node.flatten()])
+        names, visits = met.unique(return_counts=True)
         squashed, sample = features.asinh(), arrival.times[:: 1 + len(features) // _SAMPLE, -1]
         times = sample.where(sample > 0, torch.nan).nanquantile(sample.new_tensor(_LEVELS), 0)
         scales = {
@@ -51,7 +55,7 @@ class Network:
             "level": level,
             "times": times.T.nan_to_num(1.0).contiguous(),
             "size": features.new_tensor(size),
-            "visited": standing.cursor.node.bincount(minlength=graph.size) > 0,
+            "nodes": names[visits.argsort(descending=True)[:_MOST_NODES]].sort().values,
         }
         # Scaled by its spread alone, a feature that is hardly ever set would swamp the others.
         scales["spread"] = scales["spread"].maximum((scales["most"] - scales["least"]) / 8) + 1e-6
@@ -63,8 +67,8 @@ class Network:
         }
         weights = {name: torch.randn(shape) / shape[1] ** 0.5 for name, shape in layers.items()}
         blank = {
-            "node": (graph.size, _WIDE),
-            "later node": (graph.size, _NARROW),
+            "node": (len(scales["nodes"]) + 1, _WIDE),
+            "later node": (len(scales["nodes"]) + 1, _NARROW),
             "second bias": (_NARROW,),
             "third bias": (_NARROW,),
             "gap": (4, _NARROW),
@@ -89,20 +93,27 @@ class Network:
         squashed, margin = features.asinh(), _MARGIN * (most - least) + 1e-4
         outside = ((squashed < least - margin) | (squashed > most + margin)).any(1)
         new = (features[:, column] == scales["level"]).sum(1) < len(column.unique())
-        return outside | new | ~scales["visited"][standing.cursor.node]
+        return outside | new | (self._slot(standing.name) == 0)
 
-    def summary(self, inputs: Tensor, node: Tensor) -> Tensor:
+    def _slot(self, name: Tensor) -> Tensor:
+        """The row of each node's weights; 0 for all the nodes that have none of their own."""
+        nodes = self.scales["nodes"]
+        place = torch.searchsorted(nodes, name.contiguous()).clamp_(max=len(nodes) - 1)
+        return (place + 1) * (nodes[place] == name)
+
+    def summary(self, inputs: Tensor, name: Tensor) -> Tensor:
         """[rows, width]: what matters of the past."""
         weights = self.weights
-        first = torch.addmm(embedding(node, weights["node"]), inputs, weights["first"].T)
+        node = embedding(self._slot(name), weights["node"])
+        first = torch.addmm(node, inputs, weights["first"].T)
         return linear(first.relu_(), weights["second"], weights["second bias"])
 
     def hidden(self, summary: Tensor, arrival: Arrival) -> Tensor:
         """[rows, gaps, width]: the same, and of each gap."""
         weights, times = self.weights, arrival.times[..., None]
         times = (times / (times + self.scales["times"])).flatten(2).mul_(4).sub_(2)
-        layer = linear(times, weights["times"]) + embedding(arrival.node, weights["later node"])
-        layer = layer.add_(summary[:, None]).relu_()
+        node = embedding(self._slot(arrival.node), weights["later node"])
+        layer = linear(times, weights["times"]).add(node).add_(summary[:, None]).relu_()
         return linear(layer, weights["third"], weights["third bias"]).relu_()
 
     def gap_logits(self, hidden: Tensor, terms: Tensor) -> Tensor:

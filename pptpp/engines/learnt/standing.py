@@ -19,8 +19,8 @@ BINS = 32
 class Arrival:
     """Events after some gaps of each row, whatever their marks. Tensors are [rows, gaps, …].
 
-    `times` holds the gap, the query's time, and what is then left to each deadline. `node` is
-    where the timers have taken the query. A mean grows in proportion to its two `terms`: the
+    `times` holds the gap, the query's time, and what is then left to each deadline. `node`
+    names where the timers have taken the query. A mean grows in proportion to its two `terms`: the
     query's time, if its value is a time, and its value so far.
     """
 
@@ -34,12 +34,13 @@ class Arrival:
 
 @dataclass(frozen=True)
 class Standing:
-    """Each row's `features` and `cursor`, the query's time at its last event (`clock`), and the
-    value that the query would have if the case ended there (`so_far`).
+    """Each row's `features`, its `cursor` and the `name` of that node, the query's time at its
+    last event (`clock`), and the value that the query would have if it ended there (`so_far`).
     """
 
     features: Tensor
     cursor: Cursor
+    name: Tensor
     clock: Tensor
     so_far: Tensor
 
@@ -52,21 +53,23 @@ class Standing:
         silence = particles.window.silence
         own = [clock, so_far, tracker.horizon[cursor.node]]
         own.append(torch.zeros_like(clock) if silence is None else silence)
-        parts = task.model.features(particles.state), cursor.registers, torch.stack(own, 1)
+        parts = task.model.state_features(particles.state), cursor.registers, torch.stack(own, 1)
         features = torch.cat([part.float() for part in parts], 1)
-        return Standing(features.nan_to_num_(-1, -1, -1), cursor, clock, so_far)
+        name = tracker.names(cursor.node)
+        return Standing(features.nan_to_num_(-1, -1, -1), cursor, name, clock, so_far)
 
     def take(self, rows: Tensor | slice) -> "Standing":
         cursor = Cursor(self.cursor.node[rows], self.cursor.registers[rows])
-        return Standing(self.features[rows], cursor, self.clock[rows], self.so_far[rows])
+        rest = (each[rows] for each in (self.name, self.clock, self.so_far))
+        return Standing(self.features[rows], cursor, *rest)
 
     def arrival(self, tracker: Tracker, gap: Tensor) -> Arrival:
         """After each `gap` [rows, gaps]."""
-        time, node = self.clock[:, None] + gap, self.cursor.node[:, None].expand_as(gap)
+        time, node = self.clock[:, None] + gap, self.name[:, None].expand_as(gap)
         times = torch.stack([gap, time], -1)
         if tracker.timers:
-            each = Cursor(node.flatten(), self.cursor.registers.repeat_interleave(gap.shape[1], 0))
-            node = tracker.wait(each, time.flatten()).node.view_as(gap)
+            each = self.cursor.take(torch.arange(gap.numel(), device=gap.device) // gap.shape[1])
+            node = tracker.names(tracker.wait(each, time.flatten()).node).view_as(gap)
             left = tracker.deadlines(self.cursor)[:, None] - time[..., None]
             times = torch.cat([times, left], -1)
         timed = tracker.graph.measure == "time"

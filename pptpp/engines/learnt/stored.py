@@ -69,8 +69,6 @@ def obstacle(sites: Sites, query: Compiled | Contrast) -> str | None:
         return "it is not a probability or a mean. Ask for one, such as P(T(a) <= 8h)"
     if tells_date(query.query.subject):
         return "its answer is a date. Ask for the time, with T(…)"
-    if not query.graph.complete:
-        return "its graph has no bound on its size. Give it a deadline or a number of events"
     if len(query.graph.marks) > _MOST_MARKS:
         return f"the model has over {_MOST_MARKS:,} marks"
     return None
@@ -81,7 +79,8 @@ def _key(query: Compiled) -> str:
     graph = query.graph
     meaning = str(query.query.subject), str(query.query.given), query.kind, query.scope
     digest = hashlib.blake2b(repr(meaning).encode(), digest_size=8)
-    for table in (graph.next, graph.timeout, graph.ending, graph.event_class, graph.timer_offset):
+    edges = (graph.next, graph.timeout, graph.ending) if graph.complete else ()
+    for table in (*edges, graph.event_class, graph.timer_offset):
         digest.update(table.tobytes())
     if graph.by_case:
         calendar = graph.setting.calendar

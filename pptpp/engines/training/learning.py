@@ -17,6 +17,7 @@ from pptpp.engines.task import Task, estimand
 from pptpp.engines.tracker import Tracker
 from pptpp.engines.training.rollouts import Lot, Turn, roll_out, waits_in
 from pptpp.engines.training.trainer import Trainer
+from pptpp.errors import Error
 from pptpp.estimates.estimators import estimate
 from pptpp.estimates.outcomes import GIVEN
 from pptpp.protocol import Model, Sites
@@ -29,8 +30,10 @@ Moments = Callable[[int, bool], Sequence[Present]]
 # The share of the budget that measures the error, with about so many paths from each state, and
 # on so many states at the least and the most.
 _MEASURING, _PATHS, _STATES = 0.35, 50, (48, 1000)
-# A first few paths show what one costs. Memory holds a lot of so many calls.
-_PILOT, _LOT = 48, 250_000
+# A first few paths show what one costs. A lot is what memory holds at once: so many calls, with so
+# many features and marks in all.
+_PILOT, _LOT, _CELLS = 48, 250_000, 2**26
+_MOST_FEATURES = 4096
 # Sampling is no measure for a state where it leaves more than the first share undecided, and none
 # for the query if that is so of more than the second share of states.
 _UNDECIDED, _UNMEASURED = 0.02, 0.1
@@ -62,7 +65,12 @@ def learn(
     calls = sum(len(turn.mark) for turns in pilot for turn in turns) * sites.event_calls
     cost = calls / max(_PILOT, sum(len(turns[0].mark) for turns in pilot))
     training = (1 - _MEASURING) * budget
-    lots, trainer = math.ceil(training / _LOT), None
+    if (features := pilot[0][0].standing.features.shape[1]) > _MOST_FEATURES:
+        raise Error(
+            f"The state of {type(model).__name__} has {features:,} numbers, and a value is learnt "
+            f"from up to {_MOST_FEATURES:,}. Write its state_features(state), to give fewer."
+        )
+    lots, trainer = math.ceil(training / min(_LOT, _CELLS / (features + len(model.marks)))), None
     for _ in range(lots):
         batches = paths(math.ceil(training / lots / cost)) or pilot
         if trainer is None:

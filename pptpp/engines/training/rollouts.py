@@ -126,10 +126,10 @@ class Lot:
         if len({each.features.shape[1] for each in standings}) > 1:
             raise Error(
                 "The model's state changes its size with the history, so no network can read it. "
-                "Write the model's features(state), to give the same count of numbers for each row."
+                "Write the model's state_features(state), to give rows of one length."
             )
         cursor = Cursor(*_joined([each.cursor for each in standings], "node", "registers"))
-        features, clock, so_far = _joined(standings, "features", "clock", "so_far")
+        features, *rest = _joined(standings, "features", "name", "clock", "so_far")
         bins = [Bins.of(turn.moved, waits, conventions) for turn in turns]
         gap, goes = _joined([turn.moved for turn in turns], "gap", "goes")
         names = "at_once", "by_marks", "open", "mark", "by_fields", "onward"
@@ -137,7 +137,7 @@ class Lot:
         # Children come in their parents' order, after all the rows of the first step.
         has_child = own["onward"] > 0
         return Lot(
-            standing=Standing(features, cursor, clock, so_far),
+            standing=Standing(features, cursor, *rest),
             bins=Bins(*_joined(bins, "edges", "typical", "chance")),
             gap=gap,
             goes=goes,

@@ -83,7 +83,7 @@ class Trainer:
                 for number, rows in enumerate(batches, 1):
                     done = (self.passes + number / len(batches)) / passes
                     rate = _RATE * min(done / _WARM_UP, (1 + math.cos(math.pi * done)) / 2)
-                    own = inputs[rows], lot.standing.cursor.node[rows], arrival.take(rows)
+                    own = inputs[rows], lot.standing.name[rows], arrival.take(rows)
                     self._update(rate, *own, lot.mark[rows], targets[rows])
                 self.passes += 1
 
@@ -93,7 +93,7 @@ class Trainer:
         for at in range(0, len(inputs), _ROWS):
             standing = lot.standing.take(rows := slice(at, at + _ROWS))
             bins = Bins(lot.bins.edges[rows], lot.bins.typical[rows], lot.bins.chance[rows])
-            summary = network.summary(inputs[rows], standing.cursor.node)
+            summary = network.summary(inputs[rows], standing.name)
             by_bin = network.by_bin(self.tracker, summary, standing, bins)
             by_mark = network.by_mark(self.tracker, summary, standing, lot.gap[rows])
             each = torch.arange(len(summary), device=summary.device)
@@ -112,13 +112,13 @@ class Trainer:
         self,
         rate: float,
         inputs: Tensor,
-        node: Tensor,
+        name: Tensor,
         arrival: Arrival,
         mark: Tensor,
         targets: Tensor,
     ) -> None:
         network, weights = self.network, self.network.weights
-        hidden = network.hidden(network.summary(inputs, node), arrival)
+        hidden = network.hidden(network.summary(inputs, name), arrival)
         own = (weights["marks"][mark] * hidden[:, 1:]).sum(-1) + weights["marks bias"][mark]
         logits = network.gap_logits(hidden, arrival.terms) + pad(own[:, None], (0, 0, 1, 0))
         self.optimiser.zero_grad()

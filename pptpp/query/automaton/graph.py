@@ -1,5 +1,6 @@
 """The decomposition graph: a deterministic automaton with timers, held as arrays by node."""
 
+import hashlib
 import itertools
 import math
 from collections.abc import Iterable, Mapping
@@ -175,6 +176,15 @@ class Graph:
         at_once = max(1, _CELLS_AT_ONCE // (self.work(1) - self.work(0)))
         for begin in range(0, len(nodes), at_once):
             self._expand(nodes[begin : begin + at_once])
+
+    def names(self, nodes: np.ndarray) -> np.ndarray:
+        """An int64 for each of `nodes`, the same in whatever order the graph has been expanded."""
+        if self.complete:
+            return nodes
+        each, place = np.unique(nodes, return_inverse=True)
+        keys = (repr(self._keys[node]).encode() for node in each.tolist())
+        digests = b"".join(hashlib.blake2b(key, digest_size=8).digest() for key in keys)
+        return np.frombuffer(digests, "<i8")[place].reshape(nodes.shape)
 
     def work(self, nodes: int) -> int:
         """What one call of `expand` on so many nodes costs, counted in cells."""
