@@ -118,8 +118,8 @@ def finding(fault, log, size=1, **options):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--cases", type=int, default=2000)
-    parser.add_argument("--runs", type=int, default=5, help="logs on which each fault is sought")
-    parser.add_argument("--true", type=int, default=100, help="logs for the true model")
+    parser.add_argument("--runs", type=int, default=3, help="logs on which each fault is sought")
+    parser.add_argument("--true", type=int, default=40, help="logs for the true model")
     parser.add_argument("--budget", type=int)
     args, began = parser.parse_args(), time.process_time()
     logs = [export(args.cases, seed) for seed in range(args.runs)]

@@ -24,8 +24,8 @@ from pptpp.protocol.simulation import first_states, walk
 
 # Latent sites are inferred from a history with this many particles.
 PARTICLES = 128
-# A batch has at most this many paths, and this many events in their histories.
-_PATHS, _HISTORIES = 2**14, 2**22
+# A batch has at most this many paths, events in their histories, and probabilities of marks.
+_PATHS, _HISTORIES, _CHANCES = 2**14, 2**22, 2**24
 
 # What shows that a case is over: its silence, its closing, a record of its ending, or nothing.
 Ending = Literal["lapse", "closing", "known", "never"]
@@ -137,7 +137,8 @@ class Trials:
         most, ended = self.most[each], np.zeros(len(each), bool)
         owners, columns = [], [self.data.events.take(slice(0))]
         rows = np.maximum(copies, PARTICLES * self.sites.latent * self.past.read.clip(max=1))
-        size = rows * np.maximum(1 / _PATHS, self.past.read / _HISTORIES)
+        share = max(1 / _PATHS, len(self.model.marks) / _CHANCES)
+        size = rows * np.maximum(share, self.past.read / _HISTORIES)
         order = self.past.read.argsort(kind="stable")
         for batch in np.split(order, np.flatnonzero(np.diff(size[order].cumsum() // 1)) + 1):
             paths = (batch[:, None] * copies + np.arange(copies)).ravel()

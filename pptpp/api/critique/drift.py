@@ -48,7 +48,7 @@ class Thirds:
         partner = np.append(third + pairs, pairs.argsort())
         both = both.cut(both.until[partner], both.most[partner])
         early, late = (
-            clock.written(source, moment)[: 10 if source.dated else None]
+            clock.written(source, moment)[: 16 if source.dated else None]
             if on_clock
             else f"event {moment:,}"
             for moment in starts[order[[third - 1, -third]]]

@@ -115,7 +115,7 @@ class _Writer:
         if self.span:
             yield from [f"E[N(*, {self.span})]"] * (not self.stream)
             yield from self._below(f"N(*, {self.span})", _TAILS)
-        for number in sorted({self.events // 4, self.events} - {0, 1}):
+        for number in sorted({min(5, self.events), self.events // 4, self.events} - {0, 1}):
             yield from self._by(f"T(*, {number})", _TAILS)
 
     def counts(self) -> Iterator[str]:
@@ -129,8 +129,11 @@ class _Writer:
                 yield from self._below(f"N({a}{self.window})", (0.9,), least=1)
             if self.whole and ((last[:, at] == self.log.lengths) & self.log.finished).any():
                 yield f"N({a}) > N({a}, before end)"
-        if len(self.names) < len(self.log.marks):
-            yield f"E[N(~{_one_of([self.log.marks[mark] for mark in self.marks])}{self.window})]"
+        # Marks that the log lacks. By Good and Turing, even a true model has them as often as the
+        # log has one just once.
+        named = [self.log.marks[mark] for mark in self.marks]
+        if len(named) < min(_MARKS, len(self.log.marks)) and (counts.sum(0) == 1).sum() <= 2:
+            yield f"E[N(~{_one_of(named)}{self.window})]"
 
     def orders(self) -> Iterator[str]:
         (first, _, counts), names = self._positions, self.names
@@ -152,8 +155,11 @@ class _Writer:
     def delays(self) -> Iterator[str]:
         names = self.names
         yield from self._by("T(*)", (0.02, *_TAILS, 0.98))
-        if not self.stream:
-            yield from self._by("T(*, 2) - T(*)", _TAILS, "τ(*, 2) < never")
+        second, third = "T(*, 2) - T(*)", "T(*, 3) - T(*, 2)"
+        yield from self._by(second, _TAILS, "τ(*, 2) < never")
+        # Whether short gaps come together.
+        for short in self._by(second, (0.25, 0.5)):
+            yield f"P({short.replace(second, third)} | {short} and τ(*, 3) < never)"
         if len(names) == 1:
             return
         for a in names:

@@ -17,6 +17,7 @@ from pptpp.display.progress import share_bar
 from pptpp.errors import Error
 from pptpp.events import Log
 from pptpp.events.batches import find_batches
+from pptpp.learning.fields.values import check_fields
 from pptpp.learning.fingerprints import seen_until
 from pptpp.learning.reading import as_log
 from pptpp.montecarlo import Streams
@@ -39,7 +40,7 @@ def critique(
     Args:
         log: a log, or a source of one. Cases that the model was not fitted on are the harder test.
         budget: about how many events to draw from the model; by default 200,000. A log that is too
-            large to be drawn ten times within it is sampled.
+            large to be drawn four times within it is sampled.
         seed: the same seed gives the same table.
 
     Returns:
@@ -55,12 +56,13 @@ def critique(
     """
     sites_of(model)
     log = as_log(model, log)
+    check_fields(model, log)
     budget = check_budget(BUDGET if budget is None else budget)
     found = _examine(model, log, log.unwatched, budget, check_seed(seed))
     known = np.frombuffer(model.conventions.fingerprints, "<u8")
     if seen := (seen_until(log, known, model.conventions.watched_until) > -np.inf).sum():
         found.notes += (
-            f"The model was fitted on {seen:,} of these {len(log):,} cases. New ones are the "
+            f"The model was fitted on {seen / len(log):.0%} of these cases. New ones are the "
             "harder test.",
         )
     return found

@@ -12,8 +12,9 @@ from pptpp.learning import unreadable
 from pptpp.learning.encoding import encode_flat
 from pptpp.protocol import Model, Sites
 
-# The fewest and the most replicas. With ten, their own noise takes 5% off a z.
-_COPIES = (10, 200)
+# The fewest and the most replicas. The noise of four takes 11% off a z: less than is lost by leaving
+# out cases to pay for more.
+_COPIES = (4, 200)
 # With priors each replica has a draw of its own, and their spread must be measured.
 _DRAWS = 40
 # Fewer long cases than this are cut into windows. There are at least as many of those, given events
@@ -70,6 +71,8 @@ def sample(
         trials = trials.cut(np.inf, min(2 * log.lengths.max() + 20, _LONGEST))
     else:
         trials, window = _windows(trials, unwatched[cases], budget, fewest)
+    if len(trials) < _FEW / 2:
+        notes.append("So little data can show only the grossest of misses.")
     copies = np.clip(budget // (len(trials.log.mark) + len(trials)), fewest, most)
     return Sample(trials, int(copies), window, tuple(notes))
 

@@ -21,10 +21,10 @@ QUICK = {"budget": 15_000}
 
 
 class Steady(pptpp.Model):
-    """A Poisson process of one mark. Its log rate varies by case with this `spread`."""
+    """A Poisson process. Its log rate varies by case with this `spread`."""
 
-    def __init__(self, rate=1.0, spread=0.0):
-        super().__init__(["a"])
+    def __init__(self, rate=1.0, spread=0.0, marks="a"):
+        super().__init__(list(marks))
         self.rate, self.spread = rate, spread
 
     def start(self, cases):
@@ -33,7 +33,7 @@ class Steady(pptpp.Model):
 
     def emit(self, state):
         pyro.sample("gap", dist.Exponential(self.rate * state.exp()))
-        pyro.sample("mark", dist.Categorical(torch.ones(1)))
+        pyro.sample("mark", dist.Categorical(torch.ones(len(self.marks))))
 
     def update(self, state, event):
         return state
@@ -111,6 +111,11 @@ def test_latent_sites_are_drawn_anew_or_inferred_from_the_history(cases, until):
     assert len(pptpp.critique(Steady(), log, **QUICK).misses)
 
 
+def test_marks_that_were_picked_for_being_common_are_no_miss():
+    model = Steady(marks=range(800))
+    assert pptpp.critique(model, pptpp.simulate(model, 100, until=12, seed=0), **QUICK).misses.empty
+
+
 def test_doubt_about_a_prior_is_no_miss():
     log, model = pptpp.simulate(Steady(1.3), 300, until=5, seed=0), Steady()
     assert len(pptpp.critique(model, log, **QUICK).misses)
@@ -150,6 +155,8 @@ def test_cases_that_the_model_cannot_read_are_named():
     assert table.checked == "59 cases" and '"merge"' in table.notes[0]
     with pytest.raises(pptpp.Error, match="can read no case"):
         pptpp.critique(Helpdesk(), pptpp.read_log(frame.assign(mark="x"), unit="h"))
+    with pytest.raises(pptpp.Error, match="read without it"):
+        pptpp.critique(steady_shop(), pptpp.simulate(random_desk(), 5, seed=0))
     with pytest.raises(pptpp.Error, match="budget"):
         pptpp.critique(Helpdesk(), frame, budget=0)
 
