@@ -108,7 +108,7 @@ def critique_report(args: argparse.Namespace, model: Model, log: Log, result: Cr
     """Of what `critique` gave for `log`: every miss with its meaning in words, and any drift."""
 
     def table(rows: pd.DataFrame) -> pd.DataFrame | None:
-        words = [in_english(as_query(query), "future") for query in rows["query"]]
+        words = [in_english(as_query(query), None) for query in rows["query"]]
         shown = report.cells(rows).drop(columns="miss", errors="ignore")
         return shown.assign(meaning=words) if len(rows) else None
 

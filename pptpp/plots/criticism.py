@@ -19,6 +19,8 @@ def misses(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
         raise Error("plots.misses draws the table that critique returns.")
     shown = table[~table["query"].str.startswith("E[")]
     title = f"{shown['miss'].sum()} of {len(shown)} probabilities miss"
+    # Room for the legend beside a square.
+    ax = ax or drawing.panels(1, (drawing.SQUARE[0] + 1.6, drawing.SQUARE[1]))[0]
     ax = drawing.unit_square(ax, title, "predicted", "observed")
     groups = [("within chance", shown[~shown["miss"]]), *shown[shown["miss"]].groupby("kind")]
     entries = []

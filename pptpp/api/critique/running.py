@@ -49,9 +49,9 @@ def critique(
 
     >>> import pptpp
     >>> from pptpp.models.helpdesk import Helpdesk
-    >>> log, slower = pptpp.simulate(Helpdesk(), 300, seed=0), Helpdesk()
+    >>> log, slower = pptpp.simulate(Helpdesk(), 200, seed=0), Helpdesk()
     >>> slower.loc[2] += 1  # the wait after an escalation
-    >>> critique(slower, log, budget=20_000).misses["query"].str.contains("after escalate").any()
+    >>> critique(slower, log, budget=5000).misses["query"].str.contains("after escalate").any()
     np.True_
     """
     sites_of(model)

@@ -23,14 +23,17 @@ _NOTES = {
 }
 
 
-def in_english(query: tree.Query, scope: tree.Scope) -> str:
-    """
+def in_english(query: tree.Query, scope: tree.Scope | None) -> str:
+    """Without a `scope`, it is the question alone.
+
     >>> from pptpp.query import parse
     >>> print(in_english(parse("T(b after a) - T(a) <= 2h"), "future"))
     The probability that the time from the first "a" to the first "b" after the first "a" is
     at most 2 hours (false if either never comes). Events are numbered and timed from now; ...
     """
     text = _question(query)
+    if scope is None:
+        return f"T{text[1:]}."
     lets = "".join(f" Here {let.name} means {_marks(let.marks)}." for let in query.lets)
     timed = any(map(speaks_of_time, query.walk()))
     origin = "now; the history does not count"

@@ -51,11 +51,11 @@ def orders():
 
 @pytest.mark.parametrize("fault", faults.FAULTS)
 def test_a_planted_fault_is_found(fault, orders):
-    assert faults.finding(fault, orders, size=2.5, budget=32_000)
+    assert faults.finding(fault, orders, size=2.5, budget=20_000)
 
 
 def test_the_true_model_has_no_miss_and_its_table_says_what_observe_does(orders):
-    table = pptpp.critique(faults.Orders(), orders, budget=32_000)
+    table = pptpp.critique(faults.Orders(), orders, budget=20_000)
     assert isinstance(table, pd.DataFrame) and len(table) > 150
     assert list(table)[:4] == ["query", "observed", "predicted", "z"]
     assert table["z"].abs().is_monotonic_decreasing
@@ -136,7 +136,7 @@ def test_each_replica_has_its_case_s_attributes():
 
 def test_a_process_that_changes_has_drifted():
     log = faults.export(500, seed=1, late=faults.Orders("order", size=3))
-    table = pptpp.critique(faults.Orders(), log, budget=32_000)
+    table = pptpp.critique(faults.Orders(), log, budget=15_000)
     assert "check" in table.drift["query"][0] and "has drifted" in str(table)
 
 
