@@ -12,8 +12,8 @@ from pptpp.learning import unreadable
 from pptpp.learning.encoding import encode_flat
 from pptpp.protocol import Model, Sites
 
-# The fewest and the most replicas. The noise of four takes 11% off a z: less than is lost by leaving
-# out cases to pay for more.
+# The fewest and the most replicas. The noise of four takes 11% off a z: less than is lost by
+# leaving out cases to pay for more.
 _COPIES = (4, 200)
 # With priors each replica has a draw of its own, and their spread must be measured.
 _DRAWS = 40
