@@ -1,6 +1,6 @@
 """What a plan says when staff act most on the cases that look worst.
 
-    python -m benchmarks.confounding [--cases 5000] [--seeds 3]
+    python -m benchmarks.confounding [--cases 20000] [--seeds 3]
 
 Half of the customers open a ticket angry, and half calm. A ticket ends at 0.1 an hour, in "leave"
 or "stay". Staff call an angry customer 12 times as readily as a calm one, and a call takes 0.2 off
@@ -42,14 +42,14 @@ def plain_comparison(frame):
     return had.groupby("call")["leave"].mean().diff().iloc[1]
 
 
-def effect(frame, fields, seed, **options):
+def effect(frame, fields, seed):
     log = pptpp.read_log(frame, unit="h", closing=["leave", "stay"], fields=fields)
-    return pptpp.ask(pptpp.fit(log, seed=seed, **options), QUERY, seed=seed).value
+    return pptpp.ask(pptpp.fit(log, seed=seed), QUERY, seed=seed).value
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cases", type=int, default=5000)
+    parser.add_argument("--cases", type=int, default=20_000)
     parser.add_argument("--seeds", type=int, default=3)
     args = parser.parse_args()
     print(f"{QUERY}\nThe truth is {TRUTH:.4f}.")
