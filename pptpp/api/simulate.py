@@ -24,6 +24,7 @@ from pptpp.protocol import Model, Sites
 from pptpp.protocol.simulation import MOST_EVENTS, draw_futures
 from pptpp.query import Compiled
 from pptpp.query.compiling import single
+from pptpp.units import SECONDS, convert, read_duration
 
 # The default budget of a search for cases given a formula, and what each case adds to it.
 _BUDGET, _BUDGET_A_CASE = 2_000_000, 1000
@@ -74,6 +75,7 @@ def simulate(
     if situation.errors:
         raise Error(situation.errors[0])
     present = present_of(situation, np.zeros(1, int), check_seed(seed))
+    until = _in_the_models_unit(model, until) if sites.timed else until
     stop = _stop(situation, until)
     origin, starts = _origin(situation), None
     # Cases that are to stop at one date start together.
@@ -133,6 +135,14 @@ def _dates(seconds: np.ndarray) -> np.ndarray:
     return np.rint(seconds * 1e6).astype(np.int64).astype("M8[us]")
 
 
+def _in_the_models_unit(model: Model, until: Any) -> Any:
+    """A duration such as "10w" as a number; anything else as it is."""
+    amount, unit = read_duration(until) or (0, None)
+    if unit in SECONDS and model.unit:
+        return convert(amount, unit, model.unit)
+    return amount if unit == "t" else until
+
+
 def _stop(situation: Situation, until: Any) -> float:
     """`until` as the model counts time."""
     model, past, timed = situation.model, situation.log, situation.sites.timed
@@ -147,7 +157,7 @@ def _stop(situation: Situation, until: Any) -> float:
         dated = Log.from_arrays(
             [0], [], [], [], unit=model.unit, origin=origin, utc_offset=past.utc_offset
         )
-        stop = float(dated.elapsed(until)[0])
+        stop = float(dated.elapsed(until, "until")[0])
     else:
         raise Error(f"until is a number here, as the model has no dates, and {until!r} is not one.")
     reached = past.watched[0] * unit_factor(model, past) if timed else len(past.mark)

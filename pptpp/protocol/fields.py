@@ -73,6 +73,16 @@ def filled(law: Any, values: Tensor) -> Tensor:
     return values.where(has_value(values), torch.as_tensor(inside).detach().to(values))
 
 
+def far_from_filled(law: Any, values: Tensor) -> Tensor:
+    """As `filled`, with a stand-in from the other end of the support."""
+    if not values.is_floating_point():
+        return values.where(has_value(values), law.param_shape[-1] - 1)
+    high = bounds_of(law)[1]
+    return values.where(
+        has_value(values), torch.as_tensor(1e9 if high is None else high).to(values)
+    )
+
+
 def support_of(law: Any) -> Any:
     """The constraint on a number; any real if `law` states none."""
     try:

@@ -18,11 +18,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import pyro
 import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid, pad
 
-from pptpp.protocol.fields import blanked, filled, has_value, support_of
+from pptpp.protocol.fields import blanked, far_from_filled, filled, has_value, support_of
 from pptpp.protocol.gaps import FOREVER, gap_of, given_probs
 from pptpp.protocol.latents import begin
 from pptpp.protocol.mixture import LogNormalMixture
@@ -107,7 +108,7 @@ def score(model: Stepwise, state: State, steps: Steps, resolution: float) -> Sco
     with Replay(model, steps.gap, steps.mark, Recorded(steps.fields)) as replay:
         model.emit(state)
     sites = replay.sites
-    fields = {name: _log_field(name, sites, steps) for name in model.fields}
+    fields = _log_fields(model, state, sites, steps)
     mark = torch.where(steps.event, _log_class(sites["mark"], steps.mark), 0.0).double()
     end = gap = nothing = torch.zeros_like(mark)
     silent = steps.silence > 0
@@ -135,6 +136,28 @@ def score(model: Stepwise, state: State, steps: Steps, resolution: float) -> Sco
     stops = torch.logaddexp(torch.where(last, ends, 0.0), goes_on + unseen)
     end = torch.where(last, stops, torch.where(steps.waited, goes_on, 0.0))
     return Scores(end, gap, mark, sites, fields=fields)
+
+
+def _log_fields(
+    model: Stepwise, state: State, sites: dict[str, Any], steps: Steps
+) -> dict[str, Tensor]:
+    """Each field's log-likelihood, or 0 where that rests on a value that went unrecorded.
+
+    Without a site "has …", the model gives every event a value, so a lacking one is unknown. A
+    later field depends on it if its score changes with the stand-in.
+    """
+    scores = {name: _log_field(name, sites, steps) for name in model.fields}
+    earlier = (name for name in list(scores)[:-1] if f"has {name}" not in sites)
+    if not any((steps.event & ~has_value(steps.fields[name])).any() for name in earlier):
+        return scores
+    with torch.no_grad(), pyro.validation_enabled(False):
+        other = Replay(model, steps.gap, steps.mark, Recorded(steps.fields), far_from_filled)
+        with other:
+            model.emit_fields(state, steps.gap, steps.mark)
+        same = {
+            name: _log_field(name, other.sites, steps).isclose(own) for name, own in scores.items()
+        }
+    return {name: own.where(same[name], 0) for name, own in scores.items()}
 
 
 def _log_field(name: str, sites: dict[str, Any], steps: Steps) -> Tensor:

@@ -81,10 +81,21 @@ class Drawn:
 
 
 class Replay(Messenger):
-    """Gives `emit` an event's `gap`, `mark` and `values`, and keeps each site's law in `sites`."""
+    """Gives `emit` an event's `gap`, `mark` and `values`, and keeps each site's law in `sites`.
 
-    def __init__(self, model: Stepwise, gap: Tensor, mark: Tensor, values: Values) -> None:
+    `fill` puts stand-ins for the lacking values of a field that has no site "has …".
+    """
+
+    def __init__(
+        self,
+        model: Stepwise,
+        gap: Tensor,
+        mark: Tensor,
+        values: Values,
+        fill: Callable[[Any, Tensor], Tensor] = filled,
+    ) -> None:
         super().__init__()
+        self.fill = fill
         self.model, self.values, self.rows = model, values, len(mark)
         self.known = {"end": torch.zeros_like(gap, dtype=torch.float32), "gap": gap, "mark": mark}
         self.sites: dict[str, Any] = {}
@@ -105,7 +116,8 @@ class Replay(Messenger):
             raise fault(self.model, name, f'is out of place. After "mark" come {order}.')
         if name != due[0]:
             return self.values.has(due[0], law).float()
-        return filled(law, self.values.value(self.pending.pop(0), law))
+        fill = filled if f"has {name}" in self.sites else self.fill
+        return fill(law, self.values.value(self.pending.pop(0), law))
 
     def __exit__(self, kind: Any, *rest: Any) -> None:
         super().__exit__(kind, *rest)

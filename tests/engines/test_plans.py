@@ -69,6 +69,19 @@ def test_a_planned_event_follows_an_ending_but_not_a_closing_mark():
     assert close(answer, 1 - truth.desk_deadline(desk, 2, 1))
 
 
+def test_a_planned_event_skips_a_case_that_a_formula_has_finished():
+    model, past = steady_shop(), [(1.0, "a", {"amount": 5.0})]
+    log = pptpp.read_log([past], fields=["amount"], finished="N(a) >= 2")
+    model.adapt(replace(model.conventions, finishing=log.finishing))
+    answer = pptpp.ask(model, "E[N(c, 3h) | do(c at 2h)]", past, now=4, budget=6000, seed=0)
+    assert close(answer, math.exp(-1))
+
+
+def test_on_a_coarse_clock_a_planned_event_meets_its_own_deadline():
+    model = poisson(resolution=1.0, coarse=True)
+    assert pptpp.ask(model, "P(T(c) <= 100min | do(c at 100min))", budget=500).value == 1
+
+
 def test_a_planned_event_has_only_the_fields_given():
     query = "E[sum(*.amount, 2h) | do(a[amount = 5] at 1h), do(b at 1h)]"
     answer = pptpp.ask(steady_shop(), query, budget=8000, seed=0)
@@ -129,7 +142,9 @@ def test_a_plan_that_the_model_has_hardly_seen_is_flagged():
 
 
 def test_simulated_cases_follow_the_plan():
-    frame = pptpp.simulate(poisson(), 2000, until=2, do="c at 1h, rate(a) * 2", seed=0).to_frame()
+    frame = pptpp.simulate(
+        poisson(), 2000, until="120min", do="c at 1h, rate(a) * 2", seed=0
+    ).to_frame()
     counts = frame["mark"].value_counts() / 2000
     assert frame.loc[frame["mark"] == "c", "time"].tolist() == [1.0] * 2000
     assert np.allclose(counts[["a", "b"]], [2, 3], atol=4 * math.sqrt(3 / 2000))

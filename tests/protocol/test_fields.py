@@ -33,6 +33,23 @@ def test_the_likelihood_scores_having_a_value_and_the_value():
     assert float(trace.log_prob_sum()) == pytest.approx(-scores.nll)
 
 
+def test_a_field_that_rests_on_an_unrecorded_one_is_not_scored():
+    class Dependent(Shop):
+        def emit(self, state):
+            pyro.sample("gap", dist.Exponential(1.0))
+            pyro.sample("mark", dist.Categorical(torch.ones(5)))
+            amount = pyro.sample("amount", dist.Exponential(1.0))
+            large = (amount > 50) * self.linked
+            pyro.sample("team", dist.Categorical(torch.ones(3) + large[:, None] * torch.arange(3)))
+
+    model = Dependent({})
+    # Two events have a team, and the second of them lacks its amount.
+    for model.linked, scored in ((0, 2), (1, 1)):
+        assert pptpp.evaluate(model, log()).nll_fields["team"] == pytest.approx(
+            scored * math.log(3)
+        )
+
+
 def test_plain_pyro_draws_fields_and_masks_those_that_an_event_lacks():
     model = steady_shop()
     with pyro.poutine.seed(rng_seed=0):

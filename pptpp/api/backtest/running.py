@@ -198,13 +198,13 @@ def _compare(
         score = partial(scores.of_amounts, level=level_of(question.query), finite=~never)
         if unbounded := (np.isinf(ours["high"]) & ~never).sum():
             notes.append(
-                f"At {unbounded:,} cuts the model's interval has no upper end: over 5% of the "
-                "probability lay on never, or was still open when the budget ended."
+                f"At {unbounded:,} of the cuts the model's interval has no upper end: over 5% of "
+                "the probability lay on never, or was still open when the budget ended."
             )
         if never.any():
             notes.append(
-                f"At {never.sum():,} cuts the outcome or a forecast is never, and errors and "
-                "widths leave those out. To score them all, cap the term with min(…)."
+                f"At {never.sum():,} of the cuts the outcome or a forecast is never, and errors "
+                "and widths leave those out. To score them all, cap the term with min(…)."
             )
     first, second = (score(said, outcome, weight) for said in (ours, plain))
     if question.measure == "truth":

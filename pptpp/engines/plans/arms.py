@@ -10,11 +10,12 @@ from pptpp.engines.tracker import Tracker
 from pptpp.errors import Error, quoted
 from pptpp.protocol import Event, Model, Sites
 from pptpp.protocol.fields import lacking
-from pptpp.query import Plan, PlannedEvent
+from pptpp.query import Compiled, Plan, PlannedEvent, compile_query
 
 # Where arms differ in their rates, candidates come this much faster than any arm needs. Otherwise
 # an idle step would be all but impossible in one arm, and the ratios would jump.
 _HEADROOM = 1.25
+FINISHED = -1
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,8 @@ class Arms:
     """Plans as tensors: the `factors` [marks, arms] of the rates, and the planned `events`.
 
     Those are in order of their time from now. Each belongs to the arms that `own` [events, arms]
-    it, and happens if it has no entry in `conditions` or that holds.
+    it, and happens if it has no entry in `conditions` or that holds. The entry `FINISHED` is
+    the formula that finishes the model's cases, if it has one: no event happens while it holds.
     """
 
     factors: Tensor
@@ -55,22 +57,21 @@ class Arms:
             _check_support(model, sites, each)
         time, fields = like.new_tensor([each.time for each in events]), {}
         if tick := model.conventions.tick:
-            time = (time / tick).round() * tick
+            time = (time / tick + 1e-6).floor() * tick
         for name, kind in model.fields.items():
             none = lacking(kind, like.new_zeros(()))
             fields[name] = none.new_tensor([each.fields.get(name, none.item()) for each in events])
         mark = like.new_tensor([each.mark for each in events]).long()
         own = [[arm in owners[key] for arm in range(len(plans))] for key in keys]
+        conditions = {at: each.condition for at, each in enumerate(events) if each.condition}
+        if events and model.conventions.finishing:
+            conditions[FINISHED] = _finishing(model)
         ones = [1.0] * len(model.marks)
         return Arms(
             like.new_tensor([list(plan.factors) if plan else ones for plan in plans]).T,
             Event(gap=time, mark=mark, time=time, fields=fields),
             like.new_tensor(own).view(len(keys), len(plans)),
-            {
-                number: Tracker(each.condition.graph, like.device)
-                for number, each in enumerate(events)
-                if each.condition
-            },
+            {number: Tracker(each.graph, like.device) for number, each in conditions.items()},
         )
 
     @property
@@ -78,6 +79,28 @@ class Arms:
         """C: how many times faster than the model's events the candidates come."""
         differ = bool((self.factors != self.factors[:, :1]).any())
         return max(float(self.factors.max()), 1.0) * (_HEADROOM if differ else 1)
+
+
+def _finishing(model: Model) -> Compiled:
+    text, problem = model.conventions.finishing.text, "it has a deadline by the calendar."
+    try:
+        formula = compile_query(
+            text,
+            model.marks,
+            unit=model.unit,
+            timed=True,
+            ends=True,
+            scope="case",
+            fields=model.fields,
+        )
+        if isinstance(formula, Compiled) and not formula.graph.by_case:
+            return formula
+    except Error as error:
+        problem = f"\n{error}"
+    raise Error(
+        "A planned event skips cases that have finished, and the formula that finishes them cannot "
+        f"be read in this model's futures: {problem}"
+    )
 
 
 def _check_support(model: Model, sites: Sites, event: PlannedEvent) -> None:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot, pad
 
-from pptpp.engines.plans.arms import Arms
+from pptpp.engines.plans.arms import FINISHED, Arms
 from pptpp.engines.plans.thinning import Wait, kept_share
 from pptpp.engines.tracker import Cursor
 from pptpp.protocol import Event, Model, Sites, State
@@ -156,6 +156,7 @@ class Planned(Window):
         arms = self.arms
         planned, due = torch.full_like(self.passed, -1), torch.full_like(time, math.inf)
         free = ~self.closed if self.opening is None else ~self.closed & ~self.opening
+        free = free & ~self._holds(FINISHED) if FINISHED in arms.conditions else free
         for number in reversed(range(len(arms.own))):
             moment = self.now + arms.events.time[number]
             happens = free & (self.passed <= number) & (moment >= time - 1e-12 * moment)
@@ -163,11 +164,14 @@ class Planned(Window):
             if self.limit is not None:
                 happens &= moment <= (time + self.limit) + 1e-9 * moment
             if number in arms.conditions:
-                tracker, cursor = arms.conditions[number], self.cursors[number]
-                # The events up to then are those so far, so the condition reads as at an ending.
-                happens &= tracker.outcome(replace(cursor, node=tracker.ending[cursor.node])) == 1
+                happens &= self._holds(number)
             planned, due = planned.masked_fill(happens, number), moment.where(happens, due)
         return planned, due.maximum(time)
+
+    def _holds(self, number: int) -> Tensor:
+        """Whether a condition holds if no further event comes first: as it would at an ending."""
+        tracker, cursor = self.arms.conditions[number], self.cursors[number]
+        return tracker.outcome(replace(cursor, node=tracker.ending[cursor.node])) == 1
 
     def after(self, moved: Transition, row: Tensor, event: Event) -> "Planned":
         assert isinstance(moved, PlannedTransition)
@@ -176,7 +180,9 @@ class Planned(Window):
         idle = row < 0 if moved.idle is None else moved.idle[row]
         refusals = (own.refusals.clamp(min=0) + 1) * moved.refused[row]
         cursors = {
-            number: self.arms.conditions[number].after(cursor, event, own.zero).where(~idle, cursor)
+            number: self.arms.conditions[number]
+            .after(cursor, event, own.zero * (number != FINISHED))
+            .where(~idle, cursor)
             for number, cursor in own.cursors.items()
         }
         return replace(
@@ -212,7 +218,10 @@ def first_window(
         closed=closing[marks] & (histories.length > 0),
         ratio=now.new_ones(len(now), arms.factors.shape[1]),
         refusals=torch.full_like(marks, -1),
-        cursors={number: each.place(present, scope) for number, each in arms.conditions.items()},
+        cursors={
+            number: each.place(present, "case" if number == FINISHED else scope)
+            for number, each in arms.conditions.items()
+        },
     )
 
 

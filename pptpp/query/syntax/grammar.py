@@ -108,6 +108,10 @@ def _advice(good: str, found: str, expected: set[str]) -> str:
         return " A plan follows a bar, as in P(T(pay) <= 7d | do(remind at 2h))."
     if "UNIT" in expected and found.lower() in ("business", "working"):
         return ' Business days are "bd", and business hours "bh".'
+    if found in ("P", "E") and re.search(r"[*/+-]\s*$", good):
+        return " Arithmetic goes inside a summary, as in E[100 * N(a)]."
+    if found == "mean" and good.strip():
+        return " For a field's mean, write E[sum(order.amount)] / E[N(order)]."
     glued = good[-1:] + found
     if meant := _FOREIGN.get(glued) or _FOREIGN.get(found):
         return f" Did you mean {quoted(meant)}?"
