@@ -25,6 +25,7 @@ class Subject:
     """A log and its dates, `days` apart from the `first`: some `early` ones, then the `later`.
 
     The model learns from a `share` of the cases of so many last `years`, and forecasts all cases.
+    To save time, only a `sample` of the log's cases is used at all.
     """
 
     file: str
@@ -35,6 +36,7 @@ class Subject:
     later: int
     budget: int
     queries: tuple[str, ...]
+    sample: float = 1.0
     years: float = math.inf
     share: float = 1.0
     epochs: int | None = None
@@ -62,6 +64,7 @@ SUBJECTS = {
         later=24,
         budget=150,
         queries=("N(A_APPROVED, 7d)",),
+        sample=0.5,
     ),
     # Fines are paid sooner from year to year, so the model learns from recent ones.
     "fines": Subject(
@@ -94,6 +97,8 @@ def fitted(subject, log):
 def rows_for(name, args):
     subject, path = SUBJECTS[name], args.runs / f"{name}.pptpp"
     log = pptpp.read_log(Path(os.environ["PPTPP_DATA"], "logs", subject.file), **subject.reading)
+    if subject.sample < 1:
+        log = log.split((subject.sample, 1 - subject.sample), seed=0)[0]
     if not path.exists():
         started = time.process_time()
         pptpp.save(fitted(subject, log), path)
