@@ -38,12 +38,13 @@ _POOL = 1024
 class Stride:
     """One step of the paths `path`. One that `goes` has an `event`, which holds only those.
 
-    The others have ended, or would next act too `late`, or are idle and wait on.
+    The others have `ended`, or would next act too `late`, or are idle and wait on.
     """
 
     path: Tensor
     goes: Tensor
     late: Tensor
+    ended: Tensor
     event: Event
     transition: Transition
 
@@ -84,11 +85,10 @@ def walk(
         drawn = Drawn(model, partial(uniforms, step=step, path=path[row]))
         event = moved.events(model, state, row, mark[row], drawn)
         if moved.idle is None:
-            yield Stride(path, goes & ~late, late, event, moved)
+            yield Stride(path, goes & ~late, late, ~goes, event, moved)
         else:
-            yield Stride(
-                path, goes & ~late & ~moved.idle, late, event.take(~moved.idle[row]), moved
-            )
+            acts = goes & ~late & ~moved.idle
+            yield Stride(path, acts, late, ~goes, event.take(~moved.idle[row]), moved)
         if needed is not None and 0 < len(kept := needed[path[row]].nonzero()[:, 0]) < len(row):
             state, event, row = model.select(state, kept), event.take(kept), row[kept]
         if not len(row) or (needed is not None and not len(kept)):

@@ -58,7 +58,8 @@ class PastTotals:
     def last_periods(self, date: Any, step: float) -> np.ndarray:
         """The baseline's forecast at `date`: the totals from the last dates, `step` apart."""
         dates = [self.later(date, -back * step) for back in range(1, LAST_PERIODS + 1)]
-        began = self.log.origin[self.log.watch.begin == 0].min(initial=self.end)
+        watched = np.flatnonzero(np.isfinite(begin := self.log.watch.begin))
+        began = clock.at(self.log, watched, begin[watched]).min(initial=self.end)
         totals = np.array([self.outcome(each, date) for each in dates if each >= began])
         totals = totals[np.isfinite(totals)]
         return totals if len(totals) >= _FEWEST_PERIODS else np.array([math.nan])

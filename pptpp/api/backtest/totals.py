@@ -89,6 +89,8 @@ def backtest_total(
     block = apart // (2 * reach) if overlap else np.arange(len(dates))
     period = span_text(step, log.unit)
     notes = [f"The baseline is the same total from the last {LAST_PERIODS} dates, {period} apart."]
+    if lacking := int(plain["crps"].isna().sum()):
+        notes.append(f"Too few of those were known for a baseline at {lacking:,} of the dates.")
     if len(failed := cuts["error"].dropna()):
         notes.append(f"The first error: {failed.iloc[0]}")
     return TotalBacktest(

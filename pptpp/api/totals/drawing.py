@@ -48,7 +48,9 @@ class Options:
                 "not give. Leave out the engine."
             )
         if self.widen is not None and not (
-            isinstance(self.widen, Real) and 0 <= float(self.widen) <= 10
+            type(self.widen) is not bool
+            and isinstance(self.widen, Real)
+            and 0 <= float(self.widen) <= 10
         ):
             raise Error(
                 "widen is the `widening` of a backtest of this total, a number such as 0.2, and "

@@ -54,7 +54,7 @@ def ruler_for(query: Compiled, log: Log, now: Any) -> Ruler:
 def duration_of(given: Any, name: str) -> tree.Constant:
     """A duration as a query would have it. A plain number is in the model's unit."""
     try:
-        found = as_deadline(given)
+        found = None if isinstance(given, bool) else as_deadline(given)
     except Error:
         found = None
     if not (isinstance(found, tree.Constant) and 0 < found.amount < np.inf):
@@ -67,11 +67,17 @@ def by_period(
 ) -> Summand:
     """`each` for every period of its window, of which the last may be short.
 
-    A period gets what happens in it. A formula that holds until something happens, such as
+    A period gets what the term gains in it. A formula that holds until something happens, such as
     `T(end) > 4w`, is a level instead, and is counted at each period's end.
     """
     if each.scope == "case":
         raise Error("every splits the time from now, and this query counts from each case's start.")
+    for node in each.query.subject.walk():
+        if isinstance(node, tree.Aggregate) and node.how != "sum":
+            raise node.error(
+                f"every splits what adds up over time, and {node.how}(…) does not. Use sum(…), or "
+                "count with a filter, as in N(pay[amount > 100], 4w)."
+            )
     window, step = window_of(each.query), duration_of(every, "every")
     whole = ruler.length(window)
     ends = (tree.Constant(step.amount * count, step.unit) for count in itertools.count(1))

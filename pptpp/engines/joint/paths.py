@@ -178,8 +178,7 @@ class Paths:
             if isinstance(stride.transition, PlannedTransition):
                 meter.strange += float(stride.transition.strange[stride.goes].sum())
             watched = self._watched(stride, cursors[-1], zero)
-            idle = stride.transition.idle
-            over = stride.path[~stride.goes if idle is None else ~stride.goes & ~idle]
+            over = stride.path[stride.ended]
             event = stride.event.take(watched[stride.goes])
             moved = stride.path[stride.goes & watched]
             undecided = torch.zeros_like(moved, dtype=torch.bool)

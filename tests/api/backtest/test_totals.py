@@ -6,7 +6,9 @@ import pytest
 from matplotlib.figure import Figure
 
 import pptpp
+from pptpp import learning
 from pptpp.models.helpdesk import Helpdesk
+from tests.known import random_desk
 from tests.tickets import MONDAY, office_openings, ticket_log
 
 QUERY, OPTIONS = "total(N(close, 1w))", {"arrivals": "1w", "budget": 300, "seed": 0}
@@ -48,12 +50,19 @@ def test_nothing_after_a_date_moves_its_forecast(log, result):
 
 
 def test_dates_that_the_model_was_fitted_on_are_left_out(log):
-    model = pptpp.fit(log.split_at(DATES[8] - pd.Timedelta(days=1))[0], "poisson", epochs=1)
+    model = learning.fit(log.split_at(DATES[8] - pd.Timedelta(days=1))[0], "poisson", epochs=1)
     result = pptpp.backtest(model, log, QUERY, cuts=4, **OPTIONS)
     assert result.cuts["status"].tolist() == ["fitted on"] * 2 + ["scored"] * 2
     assert result.widening is None
     with pytest.raises(pptpp.Error, match="past alone"):
         pptpp.backtest(model, log, QUERY, now=DATES[:2], **OPTIONS)
+
+
+def test_one_long_sequence_has_a_baseline_from_when_it_was_watched():
+    stream = pptpp.read_log([[(time + 0.5, "a") for time in range(60)]], unit="h", since=20)
+    options = {"now": [50], "budget": 100, "seed": 0}
+    cuts = pptpp.backtest(random_desk(), stream, "total(N(a, 5h))", **options).cuts
+    assert cuts[["outcome", "baseline"]].to_numpy().tolist() == [[5, 5]]
 
 
 @pytest.mark.parametrize(

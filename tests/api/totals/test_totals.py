@@ -83,6 +83,14 @@ def test_a_difference_under_a_plan_shares_its_random_numbers():
     assert 10 * both.stderr**2 < 4 * one.stderr**2
 
 
+def test_cases_end_while_a_plan_thins_their_events():
+    answer = pptpp.ask(steady_shop(end=0.5), "E[total(N(b)) | do(never a)]", log_of(), seed=0)
+    each = pptpp.ask(steady_shop(end=0.5), "E[N(b) | do(never a)]", log_of(), seed=0)
+    assert answer.undecided == 0
+    error = math.hypot(answer.stderr, *each["stderr"])
+    assert abs(answer.value - each["value"].sum()) < 4 * error
+
+
 def test_a_plan_leaves_finished_cases_and_arrivals_alone():
     log = pptpp.read_log([[(0, "open"), (2, "close")], [(1, "open")]], unit="h", closing="close")
     query = "E[total(N(escalate, 1ms)) | do(escalate at 0h)]"
@@ -187,6 +195,8 @@ class Prompt(pptpp.Model):
         (steady_shop, "total(N(a, 1h))", log_of(), {"arrivals": [1]}, "before `now`"),
         (steady_shop, "total(N(a, 1h))", log_of(), {"arrivals": "1d"}, "at least 10 cases"),
         (steady_shop, "total(N(a, 1h))", log_of(), {"arrivals": "soon"}, "length of time"),
+        (steady_shop, "total(N(a, 1h))", log_of(), {"arrivals": True}, "length of time"),
+        (steady_shop, "total(max(a.amount, 2h))", log_of(), {"every": "1h"}, "adds up over time"),
         (steady_shop, "total(N(a, 3))", log_of(), {"every": "1h"}, "no window"),
         (steady_shop, "total(N(a, 9d))", log_of(), {"every": "1s"}, "over 400 periods"),
         (steady_shop, "E[N(a, 1h)]", log_of(), {"arrivals": "1d"}, "is for a total"),
