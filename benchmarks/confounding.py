@@ -1,10 +1,11 @@
 """What a plan says when staff act most on the cases that look worst.
 
-    python -m benchmarks.confounding [--cases 20000] [--seeds 3]
+    python -m benchmarks.confounding [--cases 5000] [--seeds 3]
 
 Half of the customers open a ticket angry, and half calm. A ticket ends at 0.1 an hour, in "leave"
 or "stay". Staff call an angry customer 12 times as readily as a calm one, and a call takes 0.2 off
-the chance of leaving. The default model is fitted on the log alone, with the mood and without it.
+the chance of leaving. The default model is fitted on the log alone: with the mood as the first
+event's mark, as its field, and hidden.
 """
 
 import argparse
@@ -42,25 +43,26 @@ def plain_comparison(frame):
     return had.groupby("call")["leave"].mean().diff().iloc[1]
 
 
-def effect(frame, fields, seed):
+def effect(frame, mood, seed):
+    """The default model's answer, with the `mood` as a "mark", as a "field" or "hidden"."""
+    if mood == "mark":
+        frame = frame.assign(mark=frame["mood"].fillna(frame["mark"]))
+    fields = ["mood"] * (mood == "field")
     log = pptpp.read_log(frame, unit="h", closing=["leave", "stay"], fields=fields)
     return pptpp.ask(pptpp.fit(log, seed=seed), QUERY, seed=seed).value
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cases", type=int, default=20_000)
+    parser.add_argument("--cases", type=int, default=5000)
     parser.add_argument("--seeds", type=int, default=3)
     args = parser.parse_args()
     print(f"{QUERY}\nThe truth is {TRUTH:.4f}.")
     for seed in range(args.seeds):
         frame = tickets(args.cases, seed)
-        seen, hidden = (effect(frame, fields, seed) for fields in (["mood"], []))
-        print(
-            f"seed {seed}: plain comparison {plain_comparison(frame):+.4f}, "
-            f"mood in the log {seen:+.4f}, mood hidden {hidden:+.4f}",
-            flush=True,
-        )
+        found = {"plain comparison": plain_comparison(frame)}
+        found |= {mood: effect(frame, mood, seed) for mood in ("mark", "field", "hidden")}
+        print(f"seed {seed}:", ", ".join(f"{k} {v:+.4f}" for k, v in found.items()), flush=True)
 
 
 if __name__ == "__main__":

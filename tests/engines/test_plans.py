@@ -150,12 +150,11 @@ def test_simulated_cases_follow_the_plan():
     assert np.allclose(counts[["a", "b"]], [2, 3], atol=4 * math.sqrt(3 / 2000))
 
 
-def test_a_model_fitted_on_a_confounded_log_turns_the_sign_right():
-    """The size needs a larger log, and is measured by benchmarks/confounding.py."""
+def test_a_model_fitted_on_a_confounded_log_finds_the_true_effect():
     frame = confounding.tickets(3000, seed=0)
     assert confounding.TRUTH < 0 < confounding.plain_comparison(frame)
     # The two shares among calm customers give the effect a standard error of 0.008.
-    assert confounding.effect(frame, ["mood"], seed=0) < -3 * 0.008
+    assert abs(confounding.effect(frame, "mark", seed=0) - confounding.TRUTH) < 4 * 0.008
 
 
 @pytest.mark.parametrize("engine", ENGINES)
