@@ -23,6 +23,7 @@ import torch
 
 import pptpp
 from benchmarks.subjects import DEVICE, RUNS, model_of, repeated, samples
+from pptpp.engines import Independent, Selection
 from pptpp.models import tempered
 
 DATA = ("shakespeare", "mooc", "reddit")
@@ -69,7 +70,7 @@ SETTINGS = {
 }
 
 
-class Entropy(pptpp.Engine):
+class Entropy(Selection):
     """Importance sampling that adds up the entropy of its proposal."""
 
     total = 0.0
@@ -101,7 +102,8 @@ def truths(name, label):
         asked, entropy = (model, setting.query(sample), sample.history), Entropy()
         truth = pptpp.ask(*asked, engine=engine, budget=budget, seed=10**6 + number)
         if label == HEADLINE:
-            pptpp.ask(*asked, engine=entropy, budget=2000, seed=0)
+            measuring = pptpp.Engine(selection=entropy, allocation=Independent())
+            pptpp.ask(*asked, engine=measuring, budget=2000, seed=0)
         rows.append({"truth": truth.value, "slack": truth.stderr, "entropy": entropy.total})
     return pd.DataFrame(rows).assign(data=name, setting=label, history=range(len(rows)))
 
