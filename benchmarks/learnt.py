@@ -104,7 +104,8 @@ def compare(plain, model, query, log, calls):
 
 def sampling(args):
     ids = np.arange(args.seeds).astype(str).astype(object)
-    for label, (name, query) in SEPSIS.items():
+    for label in args.queries or SEPSIS:
+        name, query = SEPSIS[label]
         model, setup = prepared(name, query, args.budget, log=parts(name)[0])
         cases = in_hospital(name, args.histories, 1)
         for case in range(len(cases)):
@@ -114,11 +115,11 @@ def sampling(args):
 
 
 def timed_study(args):
-    for label, template in QUERIES.items():
+    for label in args.queries or QUERIES:
         for sample in samples("mooc-timed", args.histories):
             a = sample.marks[7]
             b = next((mark for mark in sample.marks[8:] + sample.marks if mark != a), "0")
-            query = template.format(a=json.dumps(a), b=json.dumps(b), t=sample.times[7])
+            query = QUERIES[label].format(a=json.dumps(a), b=json.dumps(b), t=sample.times[7])
             log, model = repeated(sample.history, args.seeds), copy.copy(model_of("mooc-timed"))
             options = {"log": log, "now": sample.history[-1][0], "budget": args.budget}
             _, setup = timed(pptpp.prepare, model, queries=query, **options)
@@ -132,6 +133,7 @@ def main():
     parser.add_argument("--budget", type=int, default=300_000, help="calls to learn a query")
     parser.add_argument("--cases", type=int, default=100_000, help="to score instantly")
     parser.add_argument("--checked", type=int, default=300, help="of those, to sample too")
+    parser.add_argument("--queries", nargs="+", help="only those with these labels")
     parser.add_argument("--histories", type=int, default=5)
     parser.add_argument("--seeds", type=int, default=16)
     parser.add_argument("--calls", type=int, default=5000, help="for a sampled answer")

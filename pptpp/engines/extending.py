@@ -1,5 +1,6 @@
 """From the children that were kept to the next particles: draw their fields, and update."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import torch
@@ -35,12 +36,8 @@ def complete(
     task: Task, particles: Population, moved: Transition, fork: Fork, kept: Kept, restricts: bool
 ) -> Offspring:
     """Give the kept children their fields; by `Split` if the proposal `restricts`."""
-    model, row, cases = task.model, kept.row, particles.cases.take(kept.row)
+    model, row, uniforms = task.model, kept.row, field_uniforms(particles, kept)
     state = model.select(particles.state, row) if len(row) else None
-
-    def uniforms(site: str) -> Tensor:
-        return particles.streams.uniforms(site, cases.index, cases.rank)
-
     drawn = Drawn(model, uniforms)
     if restricts and task.splits_alike and len(row):
         free = row >= 0
@@ -74,6 +71,12 @@ def complete(
         tuple(cursor.take(live) for cursor in cursors),
         [Decided.join(each) for each in zip(*banked, strict=True)],
     )
+
+
+def field_uniforms(particles: Population, kept: Kept) -> Callable[[str], Tensor]:
+    """From the site of a field to the uniform with which each kept child draws it."""
+    cases = particles.cases.take(kept.row)
+    return lambda site: particles.streams.uniforms(site, cases.index, cases.rank)
 
 
 def _cursors(task: Task, fork: Fork, kept: Kept, fields: dict[str, Tensor]) -> tuple[Cursor, ...]:

@@ -3,6 +3,7 @@
 import copy
 import sys
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -42,6 +43,11 @@ def wrong(model):
     return model
 
 
+def wholly(control, *_):
+    """In place of `trusted`, which would hide a bias by leaving a poor control variate out."""
+    return torch.nn.functional.pad(control, (0, 3))
+
+
 def unprepared(model):
     model = copy.copy(model)
     model.prepared = {}
@@ -79,14 +85,18 @@ def test_instant_without_time_and_given_a_condition():
     assert abs(answer.value - known) < 3 * answer.stderr < 0.15
 
 
-def test_a_sum_of_fields_is_learnt_and_stays_unbiased():
+def test_a_sum_of_fields_is_learnt_and_stays_unbiased(monkeypatch):
     query = "scope case; E[sum({a, b}.amount)]"
     shop = pptpp.prepare(steady_shop(end=0.25).to(DEVICE), queries=query, budget=10_000)
     history = [(0.5, "a", {"amount": 30.0, "team": "north"})]
     known = 30 + 3 * (0.25 * np.exp(3.5) + 0.75 * 0.5 * np.exp(2.125))
-    for model, engine in [(shop, "instant"), (shop, "auto"), (wrong(shop), "auto")]:
-        answer = pptpp.ask(model, query, history, engine=engine, budget=6000, seed=0)
-        assert abs(answer.value - known) < 4 * answer.stderr < 0.5 * known
+    ask = partial(pptpp.ask, query=query, history=history, budget=12_000, seed=0)
+    good, plain = (ask(each, engine="importance") for each in (shop, unprepared(shop)))
+    assert good.stderr < plain.stderr / 2
+    answers = [good, ask(shop, engine="instant"), ask(wrong(shop))]
+    monkeypatch.setattr(genealogy, "trusted", wholly)
+    for answer in (*answers, ask(shop)):
+        assert abs(answer.value - known) < 4 * answer.stderr < known / 2
 
 
 def test_a_count_without_a_bound_is_learnt_in_whatever_order_its_nodes_are_met():
@@ -166,7 +176,7 @@ class Sooner(Proposal):
 def test_the_whole_control_variate_of_a_wrong_network_has_mean_zero(
     desk, kind, clock, engine, monkeypatch
 ):
-    monkeypatch.setattr(genealogy, "trusted", lambda own, *_: torch.nn.functional.pad(own, (0, 3)))
+    monkeypatch.setattr(genealogy, "trusted", wholly)
     model = kind(dict(desk.named_buffers()), "h")
     model.prepared, model.conventions = desk.prepared, replace(model.conventions, **clock)
     with_it, without = (

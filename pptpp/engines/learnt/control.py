@@ -3,9 +3,10 @@
 A particle of weight w adds, for its gap and for the selection among its children,
 
     w (Σ chance of each bin × G - goes × G of the drawn bin)
-    Σ over its children of weight × Q - Σ over those kept of their new weight × Q
+    Σ over its children of weight × Q - Σ over those kept of their new weight × (Q + F)
 
-The first sum is exact, since the model gives each bin's chance, and selection is unbiased.
+The first sum is exact, since the model gives each bin's chance. Selection is unbiased, and F has
+mean 0 by its form.
 """
 
 import torch
@@ -13,7 +14,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from pptpp.engines.children import Kept
-from pptpp.engines.learnt.standing import Bins, Standing
+from pptpp.engines.learnt.standing import Bins, Standing, field_luck
 from pptpp.engines.learnt.stored import Learnt
 from pptpp.engines.population import Population
 from pptpp.engines.restricting import Fork
@@ -40,10 +41,16 @@ def learnt_control(
     network, tracker = learnt.network, task.trackers[query]
     standing = Standing.of(task, particles, query)
     summary = network.summary(network.inputs(standing.features), standing.name)
-    by_mark = network.by_mark(tracker, summary, standing, moved.gap)
-    by_mark *= fork.is_open[query][:, task.classes[1], None]
+    arrival = standing.arrival(tracker, moved.gap[:, None])
+    hidden, is_open = network.hidden(summary, arrival), fork.is_open[query][:, task.classes[1]]
+    by_mark = network.by_mark(hidden, arrival) * is_open[..., None]
     control = (fork.weight[..., None] * by_mark).sum(1) * ~stopped[particles.cases.index, None]
-    control.index_add_(0, kept.row, by_mark[kept.row, kept.mark] * -kept.weight[:, None])
+    of_kept = by_mark[kept.row, kept.mark]
+    if tracker.graph.splits:
+        luck = field_luck(tracker, particles, kept)
+        by_fields = network.by_fields(hidden[kept.row, 0], kept.mark, luck)
+        of_kept[:, 0] += by_fields * network.scales["size"] * is_open[kept.row, kept.mark]
+    control.index_add_(0, kept.row, of_kept * -kept.weight[:, None])
     if moved.next_gap is not None:
         bins = Bins.of(moved, learnt.waits, task.model.conventions)
         luck = bins.chance.scatter_add(1, bins.holding(moved.gap), -moved.goes[:, None])

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding, linear
+from torch.nn.functional import embedding, linear, pad
 
 from pptpp.engines.learnt.standing import Arrival, Bins, Standing
 from pptpp.engines.tracker import Tracker
@@ -38,7 +38,9 @@ class Network:
     scales: dict[str, Tensor]
 
     @staticmethod
-    def untrained(query: Compiled, standing: Standing, arrival: Arrival, size: float) -> "Network":
+    def untrained(
+        query: Compiled, standing: Standing, arrival: Arrival, luck: Tensor, size: float
+    ) -> "Network":
         """One for inputs like these, and for values that differ by about `size`."""
         features, graph = standing.features, query.graph
         column, level = _indicators(features)
@@ -76,6 +78,8 @@ class Network:
             "marks": (len(graph.marks), 2, _NARROW),
             "marks bias": (len(graph.marks), 2),
         }
+        if luck.shape[1]:
+            blank["fields"] = (len(graph.marks), luck.shape[1], _NARROW + 1)
         weights |= {name: torch.zeros(shape) for name, shape in blank.items()}
         return Network(query, {k: each.to(features) for k, each in weights.items()}, scales)
 
@@ -143,13 +147,19 @@ class Network:
             scores.append(self.gap_logits(self.hidden(summary[rows], own), own.terms))
         return self.pairs(torch.cat(scores)).double()
 
-    def by_mark(self, tracker: Tracker, summary: Tensor, standing: Standing, gap: Tensor) -> Tensor:
-        """Q after each row's `gap`, [rows, marks, 2]."""
-        arrival, weights = standing.arrival(tracker, gap[:, None]), self.weights
-        hidden = self.hidden(summary, arrival)
+    def by_mark(self, hidden: Tensor, arrival: Arrival) -> Tensor:
+        """Q after one gap of each row, [rows, marks, 2]."""
+        weights = self.weights
         own = linear(hidden[:, 0], weights["marks"].flatten(0, 1), weights["marks bias"].flatten())
         logits = self.gap_logits(hidden, arrival.terms) + own.unflatten(1, (-1, 2))
         return self.pairs(logits).double()
+
+    def by_fields(self, hidden: Tensor, mark: Tensor, luck: Tensor) -> Tensor:
+        """F [rows], in units of `size`: what the `luck` of an event's fields adds to Q's value."""
+        if "fields" not in self.weights:
+            return hidden.new_zeros(len(mark))
+        slopes = (self.weights["fields"][mark] * pad(hidden, (0, 1), value=1)[:, None]).sum(-1)
+        return (slopes * luck).sum(1)
 
 
 def _indicators(features: Tensor) -> tuple[Tensor, Tensor]:

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from pptpp.engines.children import Kept
+from pptpp.engines.extending import field_uniforms
 from pptpp.engines.population import Population
 from pptpp.engines.task import Task
 from pptpp.engines.tracker import Cursor, Tracker
@@ -13,6 +15,8 @@ from pptpp.protocol import Conventions
 from pptpp.protocol.transition import NextGap, Transition
 
 BINS = 32
+# The luck of so many of a query's fields is scored.
+_MOST_FIELDS = 4
 
 
 @dataclass(frozen=True)
@@ -127,6 +131,19 @@ def typical_waits(waits: Tensor) -> Tensor:
     edges = waits[torch.searchsorted(share, levels)].unique() * 1.0007
     middles = (torch.cat([edges[:1] / 4, edges]) * torch.cat([edges, edges[-1:] * 4])).sqrt()
     return torch.stack([middles, pad(edges, (0, 1))], 1).flatten()[:-1]
+
+
+def field_luck(tracker: Tracker, particles: Population, kept: Kept) -> Tensor:
+    """[kept, terms]: numbers of mean 0 that say how each child's fields were drawn.
+
+    They are the first Hermite polynomials of the normal score of each uniform.
+    """
+    uniforms, names = field_uniforms(particles, kept), list(tracker.graph.splits)[:_MOST_FIELDS]
+    terms = [kept.weight.new_zeros(len(kept.row), 0)]
+    for site in (site for name in names for site in (f"field {name}", f"has {name}")):
+        z = torch.special.ndtri(uniforms(site))
+        terms.append(torch.stack([z, (z**2 - 1) / 2**0.5, (z**3 - 3 * z) / 6**0.5], 1))
+    return torch.cat(terms, 1).float()
 
 
 def emitted(task: Task, particles: Population, *, draws: bool = True) -> tuple[Transition, Tensor]:

@@ -10,7 +10,7 @@ from torch import Tensor
 from pptpp.engines.children import Children
 from pptpp.engines.extending import complete, update
 from pptpp.engines.initial import initialise
-from pptpp.engines.learnt.standing import Bins, Standing, emitted
+from pptpp.engines.learnt.standing import Bins, Standing, emitted, field_luck
 from pptpp.engines.restricting import Decided, restrict
 from pptpp.engines.task import Task
 from pptpp.engines.tracker import Cursor
@@ -29,8 +29,8 @@ class Turn:
 
     Endings and late events decide `at_once`. Given an event after the gap that was drawn, its
     marks decide `by_marks`, and `open` [rows, marks] holds the chances of the others. The rows
-    with a `mark` (else -1) went on with that one. Given it, its fields decide `by_fields`, and the
-    share `onward` passes to a row of the next turn.
+    with a `mark` (else -1) went on with that one. Given it, its fields, drawn with this `luck`,
+    decide `by_fields`, and the share `onward` passes to a row of the next turn.
     """
 
     standing: Standing
@@ -39,6 +39,7 @@ class Turn:
     by_marks: Tensor
     open: Tensor
     mark: Tensor
+    luck: Tensor
     by_fields: Tensor
     onward: Tensor
 
@@ -66,6 +67,7 @@ def roll_out(task: Task, paths: int) -> Iterator[Turn]:
         born = complete(task, particles, given, fork, kept, True)
         if at_once.isinf().any():
             raise _infinite(task)
+        luck = field_luck(tracker, particles, kept)
         yield Turn(
             Standing.of(task, particles),
             replace(moved, marks=moved.marks[:, :0].clone()),
@@ -73,6 +75,7 @@ def roll_out(task: Task, paths: int) -> Iterator[Turn]:
             _pairs(task, decided, rows),
             fork.weight.float(),
             torch.full_like(particles.node, -1).index_put_((kept.row,), kept.mark),
+            luck.new_zeros(rows, luck.shape[1]).index_put_((kept.row,), luck),
             _pairs(task, born.decided[0], rows) if born.decided else torch.zeros_like(at_once),
             torch.zeros_like(one).index_put_((born.kept.row,), born.kept.weight),
         )
@@ -111,6 +114,7 @@ class Lot:
     by_marks: Tensor
     open: Tensor
     mark: Tensor
+    luck: Tensor
     by_fields: Tensor
     onward: Tensor
     child: Tensor
@@ -132,7 +136,7 @@ class Lot:
         features, *rest = _joined(standings, "features", "name", "clock", "so_far")
         bins = [Bins.of(turn.moved, waits, conventions) for turn in turns]
         gap, goes = _joined([turn.moved for turn in turns], "gap", "goes")
-        names = "at_once", "by_marks", "open", "mark", "by_fields", "onward"
+        names = "at_once", "by_marks", "open", "mark", "luck", "by_fields", "onward"
         own = dict(zip(names, _joined(turns, *names), strict=True))
         # Children come in their parents' order, after all the rows of the first step.
         has_child = own["onward"] > 0

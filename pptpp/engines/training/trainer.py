@@ -2,11 +2,11 @@
 
 With V a row's value, δ its error, and primes for the row that its path goes on in, the targets are
 
-    q = by_fields + onward × (V' + λ δ')                     for Q at the drawn gap and mark
-    g = by_marks + Σ open × Q + (Σ open) × (q - Q)           for G at the drawn bin
+    q = by_fields + onward × (V' + λ δ')                     for Q + F at the drawn gap and mark
+    g = by_marks + Σ open × Q + (Σ open) × (q - Q - F)       for G at the drawn bin
     δ = goes × (g - G)                 where V = at_once + Σ chance × G
 
-Where a path was not followed, q - Q counts as 0. The errors q - Q and g - G are the noise
+Where a path was not followed, q - Q - F counts as 0. That error and g - G are the noise
 that the control variate leaves in a step, so fitting them is minimising an answer's variance.
 """
 
@@ -48,10 +48,10 @@ class Trainer:
         rows = len(first.gap)
         zero = first.at_once.new_zeros(())
         blank = zero.expand(rows, 2)
-        value, chance = _targets(first, 1.0, blank, blank, blank, blank)[:, 0].unbind(1)
+        value, chance = _targets(first, 1.0, blank, blank, blank, blank, blank)[:, 0].unbind(1)
         mean = value.sum() / chance.sum().clamp(min=1e-30)
         size = float((value - mean * chance).abs().sum() / chance.sum().clamp(min=1e-30)) or 1.0
-        network = Network.untrained(query, first.standing, arrival, size)
+        network = Network.untrained(query, first.standing, arrival, first.luck, size)
         bias = network.weights["gap bias"]
         bias[1] = chance.mean().logit(1e-6)
         if query.kind == "probability":
@@ -84,18 +84,20 @@ class Trainer:
                     done = (self.passes + number / len(batches)) / passes
                     rate = _RATE * min(done / _WARM_UP, (1 + math.cos(math.pi * done)) / 2)
                     own = inputs[rows], lot.standing.name[rows], arrival.take(rows)
-                    self._update(rate, *own, lot.mark[rows], targets[rows])
+                    self._update(rate, *own, lot.mark[rows], lot.luck[rows], targets[rows])
                 self.passes += 1
 
     def _scores(self, lot: Lot, inputs: Tensor) -> list[Tensor]:
-        """Σ chance × G, G at the drawn bin, Σ open × Q, and Q at the drawn mark."""
+        """Σ chance × G, G at the drawn bin, Σ open × Q, and Q and F as they were drawn."""
         network, found = self.network, []
         for at in range(0, len(inputs), _ROWS):
             standing = lot.standing.take(rows := slice(at, at + _ROWS))
             bins = Bins(lot.bins.edges[rows], lot.bins.typical[rows], lot.bins.chance[rows])
             summary = network.summary(inputs[rows], standing.name)
             by_bin = network.by_bin(self.tracker, summary, standing, bins)
-            by_mark = network.by_mark(self.tracker, summary, standing, lot.gap[rows])
+            arrival = standing.arrival(self.tracker, lot.gap[rows, None])
+            by_mark = network.by_mark(hidden := network.hidden(summary, arrival), arrival)
+            by_fields = network.by_fields(hidden[:, 0], lot.mark[rows], lot.luck[rows])
             each = torch.arange(len(summary), device=summary.device)
             found.append(
                 (
@@ -103,6 +105,7 @@ class Trainer:
                     by_bin[each, bins.holding(lot.gap[rows])[:, 0]],
                     (lot.open[rows, :, None] * by_mark).sum(1),
                     by_mark[each, lot.mark[rows]],
+                    pad(by_fields[:, None] * network.scales["size"], (0, 1)),
                 )
             )
         return list(map(torch.cat, zip(*found, strict=True)))
@@ -115,16 +118,19 @@ class Trainer:
         name: Tensor,
         arrival: Arrival,
         mark: Tensor,
+        luck: Tensor,
         targets: Tensor,
     ) -> None:
-        network, weights = self.network, self.network.weights
+        network, weights, size = self.network, self.network.weights, self.network.scales["size"]
         hidden = network.hidden(network.summary(inputs, name), arrival)
         own = (weights["marks"][mark] * hidden[:, 1:]).sum(-1) + weights["marks bias"][mark]
         logits = network.gap_logits(hidden, arrival.terms) + pad(own[:, None], (0, 0, 1, 0))
         self.optimiser.zero_grad()
-        slope = self._slope(logits.detach(), arrival.terms, targets)
+        slope = self._slope(logits.detach(), arrival.terms, targets[:, :2])
         slope[:, 1] *= (mark >= 0)[:, None]
-        logits.backward(slope / len(mark))
+        error = network.by_fields(hidden[:, 1], mark, luck) - targets[:, 2, 0] / size
+        weight = (mark >= 0) * _weight(arrival.terms[:, 1], size)
+        (((logits * slope).sum() + (weight * error**2).sum() / 2) / len(mark)).backward()
         for group in self.optimiser.param_groups:
             group["lr"] = rate
         self.optimiser.step()
@@ -135,12 +141,15 @@ class Trainer:
         if network.query.kind == "probability":
             error = chance * logits[..., 0].sigmoid() - value
         else:
-            # Rows whose terms are large would otherwise be all that is learnt from.
             size = network.scales["size"]
-            weight = (1 + terms.abs().sum(-1) / size) ** -2
-            error = (chance * logits[..., 0] - value / size) * weight
+            error = (chance * logits[..., 0] - value / size) * _weight(terms, size)
         doubtful = network.query.conditional or network.query.may_be_missing
         return torch.stack([error, (logits[..., 1].sigmoid() - chance) * doubtful], -1)
+
+
+def _weight(terms: Tensor, size: Tensor) -> Tensor:
+    """Without it, rows whose terms are large would be all that is learnt from."""
+    return (1 + terms.abs().sum(-1) / size) ** -2
 
 
 def _drawn(tracker: Tracker, lot: Lot) -> Arrival:
@@ -150,14 +159,21 @@ def _drawn(tracker: Tracker, lot: Lot) -> Arrival:
 
 
 def _targets(
-    lot: Lot, trace: float, over_bins: Tensor, of_bin: Tensor, over_marks: Tensor, of_mark: Tensor
+    lot: Lot,
+    trace: float,
+    over_bins: Tensor,
+    of_bin: Tensor,
+    over_marks: Tensor,
+    of_mark: Tensor,
+    of_fields: Tensor,
 ) -> Tensor:
-    """[rows, 2, 2]: g and q, from the last step back."""
-    ahead, targets = lot.at_once + over_bins, lot.at_once.new_zeros(len(lot.gap), 2, 2)
+    """[rows, 3, 2]: the targets of G, Q and F, from the last step back."""
+    ahead, targets = lot.at_once + over_bins, lot.at_once.new_zeros(len(lot.gap), 3, 2)
     followed = (lot.open.sum(1) * (lot.mark >= 0))[:, None]
     for rows in reversed(lot.steps):
         q = lot.by_fields[rows] + lot.onward[rows, None] * ahead[lot.child[rows]]
-        g = lot.by_marks[rows] + over_marks[rows] + followed[rows] * (q - of_mark[rows])
+        for_mark, for_fields = q - of_fields[rows], q - of_mark[rows]
+        g = lot.by_marks[rows] + over_marks[rows] + followed[rows] * (for_mark - of_mark[rows])
         ahead[rows] += trace * lot.goes[rows, None] * (g - of_bin[rows])
-        targets[rows] = torch.stack([g, q], 1)
+        targets[rows] = torch.stack([g, for_mark, for_fields], 1)
     return targets
