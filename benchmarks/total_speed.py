@@ -1,6 +1,8 @@
 """A total over many open cases, beside scoring the same cases, each at its default budget.
 
-python benchmarks/total_speed.py [--cases N]
+    python benchmarks/total_speed.py [--cases N]
+
+Scoring is linear in the cases, so it is timed on 200 of them and scaled up.
 """
 
 import argparse
@@ -11,7 +13,7 @@ import numpy as np
 import pptpp
 from pptpp.models.helpdesk import Helpdesk
 
-QUERIES = ("T(close) <= 4h", "N(reply, 7d)")
+QUERY, SCORED = "T(close) <= 4h", 200
 
 
 def main():
@@ -20,16 +22,17 @@ def main():
     count, desk = parser.parse_args().cases, Helpdesk()
     opened = np.random.default_rng(0).uniform(0, 8, count)
     log = pptpp.read_log([[(at, "open"), (at + 1, "reply")] for at in opened], unit="h", until=9)
-    for query, each in zip(QUERIES, ("P({})", "E[{}]"), strict=True):
-        started = time.process_time()
-        total = pptpp.ask(desk, f"total({query})", log, seed=0).mean
-        added = time.process_time()
-        scores = pptpp.ask(desk, each.format(query), log, seed=0)["value"]
-        print(
-            f"{query}: the total takes {added - started:.1f} CPU seconds, and scoring "
-            f"{time.process_time() - added:.1f}. Its mean is {total.value:,.1f} ± "
-            f"{total.stderr:.1f}, and the scores add up to {scores.sum():,.1f}."
-        )
+    some = log.take(np.arange(min(count, SCORED)))
+    pptpp.ask(desk, QUERY, budget=100)  # so that neither pays for imports
+    started = time.process_time()
+    total = pptpp.ask(desk, f"total({QUERY})", log, seed=0).mean
+    added = time.process_time()
+    scores = pptpp.ask(desk, QUERY, some, seed=0)
+    scoring = (time.process_time() - added) * count / len(some)
+    print(
+        f"{QUERY}: the total takes {added - started:.1f} CPU seconds and {total.calls:,} calls; "
+        f"scoring takes {scoring:.0f} and {scores['calls'].mean() * count:,.0f}."
+    )
 
 
 if __name__ == "__main__":
