@@ -42,7 +42,7 @@ def paired(name, cases):
     rows = {}
     for label, each in (("none", replace(log, fields={}, field_kinds={})), ("three", log)):
         model, fitting = timed(pptpp.fit, each, seed=0)
-        young = each.take(range(0, len(each), len(each) // 200))
+        young = each.take(range(0, len(each), len(each) // 100))
         young = young.cut(young.last / 3)
         _, answering = timed(pptpp.ask, model, LOGS[name][2], young, budget=2000, seed=0)
         rows[label] = {"epochs": model.learning_curve[-1][0], "fit": fitting, "answer": answering}
@@ -67,7 +67,7 @@ def whole():
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("logs", nargs="*", default=list(LOGS), metavar="LOG")
-    parser.add_argument("--cases", type=int, default=8000, help="a larger log is sampled")
+    parser.add_argument("--cases", type=int, default=4000, help="a larger log is sampled")
     parser.add_argument("--whole", action="store_true")
     args = parser.parse_args()
     if args.whole:
