@@ -32,8 +32,9 @@ _DEEP_PILOT_SHARE = 1 / 8
 _PILOT_STEPS, _MOST_PILOT_STEPS = 16.0, 100
 # Fitting a proposal for a case's latent sites may take this share of the budget.
 _PROPOSAL_SHARE = 0.3
-# Where the number of steps is left to chance, a round keeps back this share for its last particles.
-_RESERVE = 0.08
+# Where the number of steps is left to chance, a round keeps back the cost of this many paths for
+# its last particles, within these shares of its calls.
+_RESERVED_PATHS, _RESERVE = 12, (0.04, 0.2)
 # Another round needs this share of the budget to be left, or the second if it aims at a precision,
 # and enough for this many particles.
 _WORTH_A_ROUND, _WORTH_A_TRY, _FEWEST_PARTICLES = 0.15, 0.02, 4
@@ -163,7 +164,8 @@ class _Rounds:
         if precise:
             allowance = allowance.minimum(self.effort.first_try((profile.need > 0).sum(0)))
         while self.active.any():
-            aim = allowance * (1 - _RESERVE * ~short)
+            reserve = (_RESERVED_PATHS * (cost - self.filtering) / allowance).clamp(*_RESERVE)
+            aim = allowance * (1 - reserve.nan_to_num(0) * ~short)
             size = torch.where(cost > 0, (aim - self.first_calls) / cost, 1.0)
             size = size.clamp(1, self.most_rows // (2 if self.twist else 1)).long() * self.active
             done = self._round(self._schedule(size, aim, self.limit, profile))
