@@ -103,7 +103,11 @@ def _adapt(model: Model, log: Log, device: torch.device) -> Sites:
         raise Error(f'{name} models time, and this log has none. The model "lstm" needs none.')
     if not sites.timed:
         if fresh:
-            model.conventions, model.unit = conventions_of(log, None, model.fields), None
+            # `load` will size the model by these conventions, so the fit must too.
+            model.unit = None
+            if log.time is not None:
+                model.adapt(conventions_of(log, None, model.fields))
+                model.to(device)
     elif log.resolution and not model.conventions.resolution:
         resolution = log.resolution * unit_factor(model, log)
         model.conventions = replace(model.conventions, resolution=resolution)
