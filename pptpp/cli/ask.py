@@ -68,8 +68,6 @@ def run(args: argparse.Namespace) -> None:
     from pptpp.output.folders import FOLDER
     from pptpp.output.tables import json_text, write_report
 
-    if totals := asks_total(args.query):
-        _check_total(args)
     check_history(args)
     on_dask = args.workers is not None or args.scheduler is not None
     if on_dask and (args.log is None or args.case is not None):
@@ -88,6 +86,8 @@ def run(args: argparse.Namespace) -> None:
     else:
         group = {group_column(args.by)} if args.by else set()
         check_table(args, "a table of answers", lambda names: holds_answers(names - group), True)
+    if totals := asks_total(args.query):
+        _check_total(args)
     if args.sort and any(map(_is_term, _queries(args))):
         raise Error("--sort needs one number a case. Put a bare term in median(…) or E[…].")
     drawn = _query_to_draw(args, totals) if args.plot else None

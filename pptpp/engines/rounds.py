@@ -35,6 +35,8 @@ _PROPOSAL_SHARE = 0.3
 # Where the number of steps is left to chance, a round keeps back the cost of this many paths for
 # its last particles, within these shares of its calls.
 _RESERVED_PATHS, _RESERVE = 12, (0.04, 0.2)
+# Particles that cannot be resampled start fewer by this share, as shedding makes weights uneven.
+_SLACK = 0.05
 # Another round needs this share of the budget to be left, or the second if it aims at a precision,
 # and enough for this many particles.
 _WORTH_A_ROUND, _WORTH_A_TRY, _FEWEST_PARTICLES = 0.15, 0.02, 4
@@ -166,7 +168,8 @@ class _Rounds:
         while self.active.any():
             reserve = (_RESERVED_PATHS * (cost - self.filtering) / allowance).clamp(*_RESERVE)
             aim = allowance * (1 - reserve.nan_to_num(0) * ~short)
-            size = torch.where(cost > 0, (aim - self.first_calls) / cost, 1.0)
+            slack = torch.where(short | self.interacting, 1.0, 1 - _SLACK)
+            size = torch.where(cost > 0, (slack * aim - self.first_calls) / cost, 1.0)
             size = size.clamp(1, self.most_rows // (2 if self.twist else 1)).long() * self.active
             done = self._round(self._schedule(size, aim, self.limit, profile))
             allowance = self._enter(done).minimum(self.limit)

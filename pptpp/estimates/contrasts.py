@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pptpp.errors import Error
-from pptpp.estimates.estimators import Estimand, Estimate, estimate, residuals, spread
+from pptpp.estimates.estimators import ROUGH, Estimand, Estimate, estimate, residuals, spread
 from pptpp.estimates.outcomes import Outcomes
 
 _ALL = (-math.inf, math.inf)
@@ -61,7 +61,7 @@ def paired_error(terms: Sequence[tuple[float, Estimate, Outcomes]]) -> tuple[flo
     # all the error of a part that has itself hardly seen its outcome.
     least = math.hypot(
         *(
-            slope * found.stderr / (1 if found.notes else math.sqrt(own.size))
+            slope * found.stderr / (1 if ROUGH in found.notes else math.sqrt(own.size))
             for slope, found, own in sampled
         )
     )

@@ -26,6 +26,7 @@ from pptpp.units import span_text
 
 # With fewer effective hits than this, the spread between paths says little about those not seen.
 _FEW_HITS = 8
+ROUGH = "Few paths, or none, showed the rarer outcome, so the error bar is a rough one."
 # Models compute in float32, so a sampled value is never known better than this.
 _ROUNDING = 3e-7
 _UNIT_RANGE = (0.0, 1.0)
@@ -132,7 +133,7 @@ def mean(outcomes: Outcomes, bounds: tuple[float, float] = _UNIT_RANGE) -> Estim
     notes: tuple[str, ...] = ()
     if max(up, down) > stderr / 2:
         stderr, above, below = max(stderr, up, down), max(above, 3.7 * up), max(below, 3.7 * down)
-        notes = ("Few paths, or none, showed the rarer outcome, so the error bar is a rough one.",)
+        notes = (ROUGH,)
     if undecided:
         # The open paths may end anywhere, and so may those that their own error leaves in doubt.
         opened = spread(outcomes.deviations(units[:, OPEN]) / weight)[2]
