@@ -76,7 +76,8 @@ class Children:
         """One child of each particle, in proportion to `score`; then `thin` to `width`."""
         score = self._live(score)
         total = score.cumsum(1)
-        along = self.particles.uniforms("draw") * total[:, -1]
+        # Were this to underflow to 0, it would pick the first mark even if that has no weight.
+        along = (self.particles.uniforms("draw") * total[:, -1]).clamp(min=5e-324)
         row = (total[:, -1] > 0).nonzero()[:, 0]
         mark = torch.searchsorted(total, along[:, None])[row, 0]
         chance = score[row, mark] / total[row, -1]
