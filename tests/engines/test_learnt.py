@@ -115,7 +115,9 @@ def test_the_table_of_instant_is_that_of_any_engine():
     log = pptpp.read_log([*cases, [(0, "open"), (9, "reply")]], unit="h", until=20)
     now = pd.Series([5, 5, 5, 10], log.ids)
     found, sampled = (
-        pptpp.ask(desk, {"one": query, "two": query}, log, now=now, engine=engine, budget=400)
+        pptpp.ask(
+            desk, {"one": query, "two": query}, log, now=now, engine=engine, budget=400, seed=0
+        )
         for engine in ("instant", "auto")
     )
     settled = found["case"] != log.ids[2]

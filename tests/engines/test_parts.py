@@ -10,7 +10,7 @@ from pptpp.engines import Engine, Independent, Proposal, Selection
 from pptpp.protocol import Conventions
 from tests.engines import truth
 from tests.engines.test_forecasts import near, poisson
-from tests.known import random_chain
+from tests.known import random_chain, random_desk
 
 
 class Flat(Proposal):
@@ -66,3 +66,15 @@ def test_certain_bounds_rest_on_no_sampled_path(engine):
     assert (table["lower"] <= expected).all() and (expected <= table["upper"]).all()
     if engine == "importance":
         assert table["lower"].tolist() == pytest.approx([truth.chain_hitting(chain, 0, 1)] * 50)
+
+
+def test_a_weight_that_underflows_never_draws_an_impossible_mark():
+    class Faint(Selection):
+        def select(self, children):
+            kept = children.draw(children.weight.sign() * 5e-324)
+            assert (children.weight[kept.row, kept.mark] > 0).all()
+            return kept
+
+    # The first mark decides the query, so it has no weight among the children.
+    engine = pptpp.Engine(selection=Faint(), allocation=Independent())
+    assert pptpp.ask(random_desk(), "τ(a) <= 3", engine=engine, budget=300, seed=0).value > 0

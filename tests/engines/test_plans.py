@@ -52,7 +52,7 @@ def test_closed_forms(engine, query, value):
 
 
 def test_a_planned_event_at_a_deadline_is_in_time_and_keeps_its_order():
-    past = {"history": [(1234.567, "a")], "now": 1234.667, "budget": 500}
+    past = {"history": [(1234.567, "a")], "now": 1234.667, "budget": 500, "seed": 0}
     assert pptpp.ask(poisson(), "P(T(c) <= 20min | do(c at 20min))", **past).value == 1
     assert pptpp.ask(poisson(), "P(T(c) < 20min | do(c at 20min))", **past).value == 0
     assert pptpp.ask(poisson(), "P(τ(d then c) = 2 | do(d at 0h), do(c at 0h))", **past).value == 1
@@ -60,7 +60,7 @@ def test_a_planned_event_at_a_deadline_is_in_time_and_keeps_its_order():
 
 def test_a_planned_event_follows_an_ending_but_not_a_closing_mark():
     desk = random_desk()
-    assert pptpp.ask(desk, "P(T(end) >= 50h | do(a at 50h))", budget=2000).value > 0.999
+    assert pptpp.ask(desk, "P(T(end) >= 50h | do(a at 50h))", budget=2000, seed=0).value > 0.999
     desk.end[2] = 1
     desk.probs[:, 3] = 0
     desk.probs /= desk.probs.sum(1, keepdim=True)
@@ -79,7 +79,7 @@ def test_a_planned_event_skips_a_case_that_a_formula_has_finished():
 
 def test_on_a_coarse_clock_a_planned_event_meets_its_own_deadline():
     model = poisson(resolution=1.0, coarse=True)
-    assert pptpp.ask(model, "P(T(c) <= 100min | do(c at 100min))", budget=500).value == 1
+    assert pptpp.ask(model, "P(T(c) <= 100min | do(c at 100min))", budget=500, seed=0).value == 1
 
 
 def test_a_planned_event_has_only_the_fields_given():
